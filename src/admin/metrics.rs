@@ -1,0 +1,125 @@
+//! Prometheus metrics, made from the snapshot at each scrape.
+//!
+//! Labels are only known commands, rule names and levels, so clients cannot add series, and no key
+//! name or anything derived from one appears.
+
+use crate::{
+    detect::{CommandStats, Connections, Level, SECOND, latency_bound},
+    report::{Facts, text},
+};
+use metrics::{counter, describe_counter, describe_gauge, gauge};
+use metrics_exporter_prometheus::{PrometheusBuilder, formatting};
+use std::fmt::Write;
+
+/// A counter's name, its help, and how to read it.
+type Counter<T> = (&'static str, &'static str, fn(&T) -> u64);
+
+const BY_COMMAND: [Counter<CommandStats>; 4] = [
+    ("respguard_commands_total", "Requests from clients.", |stats| stats.requests),
+    ("respguard_command_errors_total", "Error replies, refusals included.", |stats| stats.errors),
+    ("respguard_command_request_bytes_total", "Bytes of requests.", |stats| stats.bytes_in),
+    ("respguard_command_reply_bytes_total", "Bytes of replies.", |stats| stats.bytes_out),
+];
+
+const OF_CONNECTIONS: [Counter<Connections>; 6] = [
+    ("respguard_connections_total", "Clients accepted.", |all| all.opened),
+    (
+        "respguard_connections_failed_total",
+        "Clients turned away for want of an upstream or a descriptor.",
+        |all| all.failed,
+    ),
+    (
+        "respguard_connections_opaque_total",
+        "Connections whose replies stopped being measured.",
+        |all| all.went_opaque,
+    ),
+    ("respguard_connections_malformed_total", "Connections that sent malformed RESP.", |all| {
+        all.malformed
+    }),
+    ("respguard_client_bytes_total", "Bytes read from clients.", |all| all.bytes_in),
+    ("respguard_upstream_bytes_total", "Bytes read from the upstream, pushes included.", |all| {
+        all.bytes_out
+    }),
+];
+
+pub fn render(facts: &Facts) -> String {
+    let recorder = PrometheusBuilder::new().build_recorder();
+    metrics::with_local_recorder(&recorder, || {
+        record_traffic(facts);
+        record_state(facts);
+    });
+    let mut page = recorder.handle().render();
+    write_latencies(facts, &mut page);
+    page
+}
+
+fn by_command<'a>(facts: &'a Facts) -> impl Iterator<Item = (String, &'a CommandStats)> {
+    facts
+        .snapshot
+        .traffic
+        .commands()
+        .map(|(id, stats)| (facts.catalog.get(id).name.to_lowercase(), stats))
+}
+
+fn record_traffic(facts: &Facts) {
+    for (name, help, read) in BY_COMMAND {
+        describe_counter!(name, help);
+        for (command, stats) in by_command(facts) {
+            counter!(name, "command" => command).absolute(read(stats));
+        }
+    }
+    for (name, help, read) in OF_CONNECTIONS {
+        describe_counter!(name, help);
+        counter!(name).absolute(read(&facts.snapshot.traffic.connections));
+    }
+    describe_counter!(
+        "respguard_rule_hits_total",
+        "Requests that a rule matched, enforced or not."
+    );
+    describe_counter!("respguard_rule_enforced_total", "Requests that a rule refused or rewrote.");
+    for rule in facts.rules().rules {
+        let labels = [("rule", rule.name), ("mode", text::word(rule.mode))];
+        counter!("respguard_rule_hits_total", &labels).absolute(rule.hits);
+        counter!("respguard_rule_enforced_total", &labels).absolute(rule.enforced);
+    }
+}
+
+fn record_state(facts: &Facts) {
+    describe_gauge!("respguard_connections", "Clients connected now.");
+    gauge!("respguard_connections").set(facts.clients as f64);
+    describe_gauge!("respguard_start_time_seconds", "When the proxy started.");
+    gauge!("respguard_start_time_seconds", "version" => env!("CARGO_PKG_VERSION"))
+        .set((facts.started / SECOND) as f64);
+    describe_gauge!("respguard_big_keys", "Keys listed at each level.");
+    let keys = facts.keys.biggest(facts.now);
+    for level in Level::ALL {
+        let listed = keys.iter().filter(|key| key.size.level() == Some(level)).count();
+        gauge!("respguard_big_keys", "level" => text::word(level)).set(listed as f64);
+    }
+}
+
+/// Written directly, because the `metrics` crate takes a histogram only one sample at a time.
+fn write_latencies(facts: &Facts, page: &mut String) {
+    const NAME: &str = "respguard_command_duration_seconds";
+    let seconds = |micros: u64| micros as f64 / SECOND as f64;
+    formatting::write_help_line(
+        page,
+        NAME,
+        None,
+        None,
+        "From the end of a request to the end of its reply.",
+    );
+    formatting::write_type_line(page, NAME, None, None, "histogram");
+    for (command, stats) in by_command(facts) {
+        let mut count = 0;
+        for (bucket, samples) in stats.latencies.iter().enumerate() {
+            count += samples;
+            let bound =
+                latency_bound(bucket).map_or("+Inf".into(), |bound| seconds(bound).to_string());
+            let _ = writeln!(page, "{NAME}_bucket{{command=\"{command}\",le=\"{bound}\"}} {count}");
+        }
+        let _ =
+            writeln!(page, "{NAME}_sum{{command=\"{command}\"}} {}", seconds(stats.latency_sum));
+        let _ = writeln!(page, "{NAME}_count{{command=\"{command}\"}} {count}");
+    }
+}

@@ -1,0 +1,53 @@
+//! The HTTP side: the API, metrics and health checks, and the client that the CLI reads them with.
+
+mod api;
+mod client;
+mod metrics;
+mod token;
+
+pub use api::{MAX_LIMIT, parse_window};
+pub use client::Client;
+
+use crate::{
+    config::Settings,
+    proxy::{self, Proxy},
+};
+use std::path::Path;
+use token::Token;
+
+/// A proxy with its admin side: the whole of `respguard proxy`.
+pub struct Server {
+    proxy: Proxy,
+    listener: tokio::net::TcpListener,
+    token: Token,
+}
+
+impl Server {
+    /// Opens both ports. Clients are served from here on.
+    pub async fn start(mut settings: Settings) -> anyhow::Result<Self> {
+        let listener = proxy::listen(settings.admin, "--admin")?;
+        settings.admin = listener.local_addr()?;
+        let token = Token::provide(settings.admin, settings.data_dir.as_deref())?;
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        Ok(Self { proxy: Proxy::start(settings).await?, listener, token })
+    }
+
+    /// The settings, with the ports that were really opened.
+    pub fn settings(&self) -> &Settings {
+        self.proxy.monitor().settings()
+    }
+
+    /// Where the token is, unless it came from the environment.
+    pub fn token_file(&self) -> Option<&Path> {
+        self.token.file()
+    }
+
+    /// Serves until `stop`, and then until the clients have drained.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let routes = api::routes(self.proxy.monitor().clone(), self.token.secret());
+        tokio::select! {
+            () = self.proxy.run(stop) => {}
+            _ = axum::serve(self.listener, routes) => {}
+        }
+    }
+}

@@ -1,0 +1,115 @@
+//! The bearer token that guards key names: from the environment, or made for one run.
+//!
+//! A generated token lies in a file named after the admin address, which is how the CLI finds it.
+
+use anyhow::{Context, bail};
+use etcetera::BaseStrategy;
+use std::{
+    fs::{self, DirBuilder},
+    io::Write,
+    net::{Ipv4Addr, Ipv6Addr, SocketAddr},
+    os::unix::fs::{DirBuilderExt, symlink},
+    path::{Path, PathBuf},
+};
+
+pub const VARIABLE: &str = "RESPGUARD_TOKEN";
+
+pub struct Token {
+    secret: String,
+    /// The token's file and any link to it, removed on drop.
+    files: Vec<PathBuf>,
+}
+
+impl Token {
+    pub fn provide(admin: SocketAddr, data_dir: Option<&Path>) -> anyhow::Result<Self> {
+        if let Some(secret) = from_environment()? {
+            return Ok(Self { secret, files: Vec::new() });
+        }
+        let mut random = [0; 32];
+        getrandom::fill(&mut random).context("cannot make a token")?;
+        let secret: String = random.iter().map(|byte| format!("{byte:02x}")).collect();
+
+        let help =
+            format!("help: give --data-dir a folder that this user can write, or set {VARIABLE}");
+        let usual = default_data_dir().map(|dir| file_in(&dir, admin));
+        let file = data_dir.map(|dir| file_in(dir, admin)).or(usual.clone());
+        let file = file.with_context(|| {
+            format!("there is no home folder to keep the admin token in\n  {help}")
+        })?;
+        if let Err(cause) = write_private(&file, &secret) {
+            bail!("cannot write the admin token to {}: {cause}\n  {help}", file.display());
+        }
+        let link = usual.filter(|usual| link(&file, usual).is_ok());
+        Ok(Self { secret, files: [file].into_iter().chain(link).collect() })
+    }
+
+    pub fn secret(&self) -> &str {
+        &self.secret
+    }
+
+    pub fn file(&self) -> Option<&Path> {
+        self.files.first().map(PathBuf::as_path)
+    }
+}
+
+impl Drop for Token {
+    fn drop(&mut self) {
+        self.files.iter().for_each(|file| drop(fs::remove_file(file)));
+    }
+}
+
+pub fn from_environment() -> anyhow::Result<Option<String>> {
+    let Some(value) = std::env::var_os(VARIABLE) else { return Ok(None) };
+    // A token read from a file often keeps its line end.
+    match value.to_str().map(str::trim) {
+        Some("") => Ok(None),
+        Some(token) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(token.into())),
+        _ => bail!(
+            "{VARIABLE} cannot be sent in an HTTP header\n  help: use ASCII letters, digits and punctuation"
+        ),
+    }
+}
+
+/// The token that a proxy on this host made for `admin`. Never one for an address elsewhere.
+pub fn find_local(admin: SocketAddr, data_dir: Option<&Path>) -> Option<String> {
+    if !crate::upstream::is_loopback(admin.ip()) {
+        return None;
+    }
+    let dir = data_dir.map(PathBuf::from).or_else(default_data_dir)?;
+    let listeners = [admin.ip(), Ipv4Addr::UNSPECIFIED.into(), Ipv6Addr::UNSPECIFIED.into()];
+    listeners
+        .into_iter()
+        .find_map(|ip| fs::read_to_string(file_in(&dir, (ip, admin.port()).into())).ok())
+}
+
+fn default_data_dir() -> Option<PathBuf> {
+    // On macOS too this is the XDG layout, as command-line tools have it.
+    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("respguard"))
+}
+
+fn file_in(dir: &Path, admin: SocketAddr) -> PathBuf {
+    dir.join(format!("token-{}-{}", admin.ip(), admin.port()))
+}
+
+fn create_parent(file: &Path) -> std::io::Result<&Path> {
+    let dir = file.parent().unwrap_or(Path::new("."));
+    DirBuilder::new().recursive(true).mode(0o700).create(dir).map(|()| dir)
+}
+
+/// A temporary file is readable only by its owner, and replaces the old one whatever its mode was.
+fn write_private(file: &Path, secret: &str) -> std::io::Result<()> {
+    let mut temporary = tempfile::NamedTempFile::new_in(create_parent(file)?)?;
+    temporary.write_all(secret.as_bytes())?;
+    temporary.persist(file).map(drop).map_err(|error| error.error)
+}
+
+/// Lets the CLI find a token in another data folder without being told where that is.
+fn link(file: &Path, usual: &Path) -> std::io::Result<()> {
+    let file = file.canonicalize()?;
+    if usual.canonicalize().is_ok_and(|usual| usual == file) {
+        return Ok(());
+    }
+    create_parent(usual)?;
+    let _ = fs::remove_file(usual);
+    symlink(file, usual)
+}

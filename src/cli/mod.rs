@@ -1,0 +1,39 @@
+//! The command line. Results go to stdout; logs and errors to stderr.
+
+mod args;
+mod serve;
+mod show;
+
+use args::{Cli, Command};
+use clap::Parser;
+use std::{io, process::ExitCode};
+
+/// A call that was wrong, as opposed to one that failed.
+#[derive(Debug, thiserror::Error)]
+#[error("{complaint}\n  help: {help}")]
+struct WrongCall {
+    complaint: String,
+    help: &'static str,
+}
+
+pub fn main() -> ExitCode {
+    let result = match Cli::parse().command {
+        Command::Proxy(args) => serve::proxy(args),
+        Command::Demo(args) => serve::demo(args),
+        Command::Top(target) => target.client().and_then(|client| crate::top::run(client, None)),
+        Command::Hot(args) => show::hot(&args),
+        Command::Big(args) => show::big(&args),
+        Command::Status(args) => show::status(&args),
+        Command::Check(args) => show::check(&args),
+    };
+    let Err(error) = result else { return ExitCode::SUCCESS };
+    // The reader has seen enough, as `head` does.
+    if error
+        .downcast_ref::<io::Error>()
+        .is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe)
+    {
+        return ExitCode::SUCCESS;
+    }
+    eprintln!("error: {error:#}");
+    ExitCode::from(if error.is::<WrongCall>() { 2 } else { 1 })
+}

@@ -1,0 +1,254 @@
+//! What respguard knows about commands: where their keys and values are, and what they do to a key.
+//!
+//! It is all data, in [`table`]. A command that is not there passes through untouched.
+
+mod args;
+mod catalog;
+mod layout;
+mod table;
+
+pub use args::{ArgRecord, Args};
+pub use catalog::{Catalog, CommandId, Learnt, MAX_COMMANDS};
+pub use layout::{Layout, Role};
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Spec {
+    pub id: CommandId,
+    /// In capitals.
+    pub name: &'static str,
+    pub keys: Keys,
+    pub values: Values,
+    pub access: Access,
+    /// The type of key that it works on, if only one.
+    pub key_type: Option<KeyType>,
+    pub effect: Effect,
+    pub control: Option<Control>,
+    /// Its reply may take for ever, so it is counted when it is sent.
+    pub blocks: bool,
+}
+
+/// Which arguments are keys. The command's name is argument 0.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Keys {
+    None,
+    /// A negative `last` counts from the end.
+    Range {
+        first: u8,
+        last: i8,
+        step: u8,
+    },
+    /// Argument `count_at` says how many follow; with `destination`, argument 1 is a key too.
+    Counted {
+        count_at: u8,
+        step: u8,
+        destination: bool,
+    },
+    /// The first half of what follows STREAMS.
+    Streams,
+    /// Argument 1, and whatever follows STORE among the options that start at `options_at`.
+    WithStore {
+        options_at: u8,
+    },
+    Migrate,
+}
+
+/// Which arguments are data brought to the key before them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Values {
+    None,
+    At(u8),
+    /// Everything from this argument on that is not a key.
+    From(u8),
+    /// After leading options, the last of every so many: ZADD's and GEOADD's members.
+    Members {
+        stride: u8,
+    },
+    /// After XADD's options and ID.
+    StreamEntry,
+    /// After `FIELDS n`.
+    Fields,
+    /// After a script's keys, to which they belong jointly.
+    ScriptArgs,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Access {
+    Read,
+    Write,
+    /// Writes its first key and reads the others.
+    WriteFirst,
+    /// Reads its first key and writes any other.
+    WriteRest,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum KeyType {
+    String,
+    List,
+    Set,
+    Zset,
+    Hash,
+    Stream,
+}
+
+/// How a time is given or returned.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TimeForm {
+    Seconds,
+    Millis,
+    UnixSeconds,
+    UnixMillis,
+}
+
+/// What a command, with its reply, reveals about its keys' sizes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// Nothing. After a write, what was known is only an estimate.
+    Unknown,
+    /// A write that leaves the size alone.
+    Keeps,
+    /// Its keys are only declared: the script may do anything to them, or nothing.
+    Script,
+
+    /// Returns the whole value.
+    ReadAll,
+    /// Returns the whole string, and may change its expiry.
+    ReadAndExpire,
+    /// Returns one whole string for each key.
+    ReadEach,
+    /// Returns a range of positions, which may be the whole value.
+    ReadRange,
+    /// Returns what lies between two scores, names or IDs, which may be the whole value.
+    ReadBetween,
+    /// Returns random elements, distinct if their count is positive.
+    ReadSample,
+    /// Returns every field of a hash or every value, but not both.
+    ReadHalf,
+    /// Returns some data of the elements that it names.
+    ReadElement,
+    /// Returns a cursor and some elements.
+    Scan,
+    /// Returns some entries for each stream that it names.
+    ReadStreams,
+    /// Returns the length, whether or not it changed it.
+    Length,
+    /// Returns zero if none of its keys exists.
+    Exists,
+    Ttl(TimeForm),
+
+    /// SET, with all its options.
+    Set,
+    /// Replaces each string, unless it returns zero.
+    SetEach,
+    SetExpiring(TimeForm),
+    /// Adds elements and returns the new length.
+    Push,
+    /// Adds those elements that are missing, and returns how many.
+    Add,
+    /// Adds or overwrites every element, and may return how many were new.
+    Put,
+    AddEntry,
+    /// Returns how many elements it removed.
+    Remove,
+    /// Returns the elements that it removed.
+    Pop,
+    /// Returns one of its keys' names, and the elements that it removed from that key.
+    PopNamed,
+    /// Keeps only a range of a list.
+    Trim,
+    /// Moves one element from its first key to its second.
+    Transfer,
+    /// Replaces the key that it writes, and returns the new length.
+    Store,
+
+    /// Its keys are gone afterwards, or replaced by something of unknown size.
+    Delete,
+    /// Deletes, unless it returns zero.
+    DeleteIf,
+    Rename,
+    Copy,
+    Move,
+    Expire(TimeForm),
+    Persist,
+    FlushDb,
+    FlushAll,
+    SwapDb,
+}
+
+/// Commands that change the state of a connection, or the pairing of its replies.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Control {
+    Select,
+    Auth,
+    Hello,
+    Reset,
+    Quit,
+    Multi,
+    Exec,
+    Discard,
+    Watch,
+    Unwatch,
+    Client,
+    Acl,
+    Asking,
+    Script,
+    Subscribe(Channels),
+    Unsubscribe(Channels),
+    /// What follows is not one reply for each request: MONITOR and replication.
+    Unpaired,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Channels {
+    Plain,
+    Pattern,
+    Shard,
+}
+
+impl Spec {
+    /// Whether the command writes its `index`th key.
+    #[inline]
+    pub fn writes(&self, index: u32) -> bool {
+        match self.access {
+            Access::Read => false,
+            Access::Write => true,
+            Access::WriteFirst => index == 0,
+            Access::WriteRest => index > 0,
+        }
+    }
+
+    /// Whether a write is measured by the sum of its values rather than by the largest.
+    #[inline]
+    pub fn sums_values(&self) -> bool {
+        matches!(self.key_type, Some(KeyType::Hash | KeyType::Stream))
+    }
+
+    /// Whether its options and numbers are needed to make sense of its reply.
+    #[inline]
+    pub fn needs_words(&self) -> bool {
+        use Effect::*;
+        self.control.is_some()
+            || matches!(
+                self.effect,
+                ReadAndExpire
+                    | ReadRange
+                    | ReadBetween
+                    | ReadSample
+                    | Add
+                    | Pop
+                    | Scan
+                    | Set
+                    | SetEach
+                    | SetExpiring(_)
+                    | AddEntry
+                    | Trim
+                    | Copy
+                    | Move
+                    | Expire(_)
+                    | SwapDb
+            )
+    }
+}

@@ -1,0 +1,323 @@
+//! What one command and its reply say about the size of one of its keys.
+
+use super::{Certainty, KeySize, Measure, Micros, Request, Source, size::doubt};
+use crate::{
+    command::{Args, Effect, KeyType, TimeForm},
+    resp::{Kind, Reply, is_option, parse_integer},
+};
+
+/// The longest cursor that a scan returns.
+const CURSOR_BYTES: u64 = 20;
+
+pub struct Evidence<'a> {
+    pub request: &'a Request<'a>,
+    /// Which of the request's keys this is.
+    pub index: u32,
+    pub name_len: u64,
+    pub brought: u64,
+    /// The key's part of a reply that is not an error. `None` if no reply will be seen.
+    pub reply: Option<&'a Reply>,
+    pub now: Micros,
+}
+
+impl Evidence<'_> {
+    pub fn revise(&self, size: &mut KeySize) {
+        match self.reply {
+            Some(reply) => self.revise_any_type(size, reply),
+            None => self.guess(size),
+        }
+        if size.has_expired(self.now) {
+            *size = KeySize::default();
+        }
+    }
+
+    /// Without a reply, take it that a write worked.
+    fn guess(&self, size: &mut KeySize) {
+        match self.request.spec.effect {
+            Effect::Set | Effect::SetEach | Effect::SetExpiring(_) => self.replace_string(size),
+            Effect::Delete => *size = KeySize::default(),
+            Effect::Expire(form) => size.expires_at = self.moment(form, self.request.args.word(0)),
+            _ => {}
+        }
+        if self.request.spec.writes(self.index) {
+            size.doubt();
+        }
+    }
+
+    fn revise_any_type(&self, size: &mut KeySize, reply: &Reply) {
+        let Request { spec, args, .. } = *self.request;
+        let is_zero = reply.kind == Kind::Integer && reply.integer == 0;
+        let writes = spec.writes(self.index);
+        match spec.effect {
+            Effect::Unknown | Effect::Script if writes => size.doubt(),
+            Effect::Unknown | Effect::Script | Effect::Keeps => {}
+            // These concern two keys or a whole database, which is the table's business.
+            Effect::Rename | Effect::Copy | Effect::Move => {}
+            Effect::FlushDb | Effect::FlushAll | Effect::SwapDb => {}
+
+            Effect::Delete => *size = KeySize::default(),
+            Effect::DeleteIf if !is_zero => *size = KeySize::default(),
+            Effect::Exists if is_zero => *size = KeySize::default(),
+            Effect::Ttl(_) if reply.integer == -2 => *size = KeySize::default(),
+            Effect::Ttl(_) if reply.integer < 0 => size.expires_at = None,
+            // Seconds come rounded, so allow for the longest that they can mean.
+            Effect::Ttl(form) => {
+                size.expires_at = Some(self.time(form, reply.integer.saturating_add(1)))
+            }
+            Effect::Expire(form) if !is_zero => size.expires_at = self.moment(form, args.word(0)),
+            Effect::Persist => size.expires_at = None,
+            Effect::DeleteIf | Effect::Exists | Effect::Expire(_) => {}
+
+            Effect::Set => match was_set(args, reply) {
+                Some(true) => self.replace_string(size),
+                Some(false) => {}
+                None => size.doubt(),
+            },
+            Effect::SetEach | Effect::SetExpiring(_) if !is_zero => self.replace_string(size),
+            Effect::Store if writes => {
+                *size = KeySize { key_type: spec.key_type, ..KeySize::default() };
+                set_length(size, reply);
+            }
+            Effect::SetEach | Effect::SetExpiring(_) | Effect::Store => {}
+            // MGET has no error for a key of another type.
+            Effect::ReadEach if reply.kind == Kind::Null && size.key_type != spec.key_type => {}
+
+            _ => {
+                // It worked, so if the key had another type, it has since been replaced unseen.
+                if size.key_type != spec.key_type {
+                    *size = KeySize { key_type: spec.key_type, ..KeySize::default() };
+                }
+                self.revise_by_read(size, reply);
+                self.revise_by_write(size, reply);
+            }
+        }
+    }
+
+    fn revise_by_read(&self, size: &mut KeySize, reply: &Reply) {
+        let Request { spec, args, .. } = *self.request;
+        let is_string = spec.key_type == Some(KeyType::String);
+        let is_whole = match spec.effect {
+            Effect::ReadAll | Effect::ReadEach => true,
+            Effect::ReadAndExpire => {
+                if args.words().next().is_some() {
+                    size.expires_at = self.expiry_in_options();
+                }
+                true
+            }
+            Effect::ReadRange if !args.has("BYSCORE") && !args.has("BYLEX") => {
+                let (bytes, elements) = self.contents(reply);
+                let returned = if is_string { bytes } else { elements };
+                let reaches_the_end = |stop| stop == -1 || stop >= returned as i64;
+                args.integer(0) == Some(0) && args.integer(1).is_some_and(reaches_the_end)
+            }
+            Effect::ReadRange | Effect::ReadBetween => {
+                let is_open =
+                    |end| ["-", "+", "-inf", "+inf", "inf"].iter().any(|open| is_option(end, open));
+                let (from, to) = (args.word(0), args.word(1));
+                let is_limited = args.has("LIMIT") || args.has("COUNT");
+                // Ends in the wrong order return nothing, whatever the key holds.
+                is_open(from) && is_open(to) && from != to && !is_limited && reply.children > 0
+            }
+            Effect::ReadSample if args.integer(0).is_some_and(|count| count < 0) => return,
+            Effect::ReadSample | Effect::Scan => false,
+            Effect::ReadHalf => {
+                size.set_length(reply.leaves, Source::Reply);
+                return size.saw_at_least(reply.bytes(), 0, Source::Reply);
+            }
+            Effect::ReadElement | Effect::ReadStreams => {
+                // RESP2 repeats a stream's name in its part of the reply.
+                let name = if spec.effect == Effect::ReadStreams { self.name_len } else { 0 };
+                let bytes = reply.bytes().saturating_sub(name);
+                return size.saw_at_least(bytes, bytes.min(1), Source::Reply);
+            }
+            Effect::Length => return set_length(size, reply),
+            _ => return,
+        };
+        let (bytes, elements) = self.contents(reply);
+        if is_whole {
+            size.bytes = Measure::exact(bytes, Source::Reply);
+            size.elements = Measure::exact(elements, Source::Reply).filter(|_| !is_string);
+        } else {
+            size.saw_at_least(bytes, if is_string { 0 } else { elements }, Source::Reply);
+        }
+    }
+
+    fn revise_by_write(&self, size: &mut KeySize, reply: &Reply) {
+        let Request { spec, args, values, .. } = *self.request;
+        let count = u64::try_from(reply.integer).unwrap_or(0);
+        match spec.effect {
+            // LINSERT found no pivot.
+            Effect::Push if reply.integer < 0 => {}
+            Effect::Push if count == 0 => *size = KeySize::default(),
+            Effect::Push => {
+                let before = count.saturating_sub(values.into());
+                size.set_length(before, Source::Length);
+                if before == 0 {
+                    (size.bytes, size.expires_at) = (Measure::exact(0, Source::Request), None);
+                }
+                self.add(size, values.into());
+            }
+            Effect::Add | Effect::Put => self.add_or_overwrite(size, reply),
+            Effect::AddEntry if reply.kind != Kind::Null => {
+                self.add(size, 1);
+                if args.has("MAXLEN") || args.has("MINID") {
+                    let limit = args.after("MAXLEN").find_map(parse_integer);
+                    keep_at_most(size, limit.map_or(u64::MAX, i64::unsigned_abs));
+                    size.doubt();
+                }
+            }
+            Effect::Remove => size.shrink(None, count),
+            Effect::Pop | Effect::PopNamed => match self.contents(reply) {
+                (_, 0) if spec.effect == Effect::PopNamed || args.word(0) != b"0" => {
+                    *size = KeySize::default()
+                }
+                (bytes, elements) => size.shrink(Some(bytes), elements),
+            },
+            Effect::Transfer if reply.kind == Kind::Text || count > 0 => {
+                let bytes = Some(reply.bytes()).filter(|_| reply.kind == Kind::Text);
+                match (self.index, bytes) {
+                    (0, _) => size.shrink(bytes, 1),
+                    (_, Some(bytes)) => {
+                        size.grow(bytes, 1);
+                        size.saw_at_least(bytes, 1, Source::Reply);
+                    }
+                    // SMOVE does not say whether the member was there already.
+                    (_, None) => size.doubt(),
+                }
+            }
+            Effect::Transfer if self.index == 0 && reply.kind == Kind::Null => {
+                *size = KeySize::default()
+            }
+            Effect::Trim => {
+                let Some(known) = size.elements else { return };
+                let length = known.value as i64;
+                let position = |word| {
+                    args.integer(word)
+                        .map_or(0, |at| if at < 0 { at.saturating_add(length) } else { at })
+                };
+                let kept = position(1).min(length - 1).saturating_sub(position(0).max(0)) + 1;
+                keep_at_most(size, kept.max(0) as u64);
+            }
+            _ => {}
+        }
+    }
+
+    fn add(&self, size: &mut KeySize, elements: u64) {
+        size.grow(self.brought, elements);
+        size.saw_at_least(self.brought, elements, Source::Request);
+    }
+
+    fn add_or_overwrite(&self, size: &mut KeySize, reply: &Reply) {
+        let Request { spec, args, values, .. } = *self.request;
+        let offered = u64::from(values) / if spec.key_type == Some(KeyType::Hash) { 2 } else { 1 };
+        let is_count_of_new = reply.kind == Kind::Integer && !args.has("CH");
+        let added = if is_count_of_new { reply.integer.unsigned_abs().min(offered) } else { 0 };
+        if added == offered {
+            return self.add(size, added);
+        }
+        let bytes_added = (self.brought as f64 * added as f64 / offered as f64) as u64;
+        let known_elements = size.elements.map_or(0, |known| known.value);
+        size.grow(bytes_added, added);
+        if !is_count_of_new {
+            doubt(&mut size.elements);
+        }
+        if spec.effect == Effect::Put {
+            // If all that was known may have been overwritten, only this write is known now.
+            size.bytes = size.bytes.filter(|_| known_elements > offered - added);
+            doubt(&mut size.bytes);
+            size.saw_at_least(self.brought, offered, Source::Request);
+        } else if added > 0 || !is_count_of_new {
+            size.saw_at_least(bytes_added, added, Source::Request);
+            doubt(&mut size.bytes);
+        }
+    }
+
+    fn replace_string(&self, size: &mut KeySize) {
+        let Request { spec, args, .. } = *self.request;
+        *size = KeySize {
+            key_type: Some(KeyType::String),
+            bytes: Measure::exact(self.brought, Source::Request),
+            elements: None,
+            expires_at: match spec.effect {
+                Effect::SetExpiring(form) => self.moment(form, args.word(0)),
+                _ if args.has("KEEPTTL") => size.expires_at,
+                _ => self.expiry_in_options(),
+            },
+        };
+    }
+
+    /// The payload and number of the elements in `reply`, the same for RESP2 and RESP3.
+    fn contents(&self, reply: &Reply) -> (u64, u64) {
+        let Request { spec, args, .. } = *self.request;
+        let (leading, leading_bytes) = match spec.effect {
+            Effect::Scan => (1, CURSOR_BYTES),
+            Effect::PopNamed => (1, self.name_len),
+            _ => (0, 0),
+        };
+        let leaves =
+            if reply.kind == Kind::Null { 0 } else { reply.leaves.saturating_sub(leading) };
+        let bytes = reply.bytes().saturating_sub(leading_bytes);
+        let has_pairs = match spec.effect {
+            Effect::Scan => !args.has("NOVALUES") && !args.has("NOSCORES"),
+            Effect::ReadAll | Effect::Pop | Effect::PopNamed => true,
+            _ => args.has("WITHSCORES") || args.has("WITHVALUES"),
+        };
+        match spec.key_type {
+            Some(KeyType::Stream) => (bytes, reply.children),
+            Some(KeyType::Hash) if has_pairs => (bytes, leaves / 2),
+            Some(KeyType::Zset) if has_pairs => (reply.payload[leading as usize], leaves / 2),
+            _ => (bytes, leaves),
+        }
+    }
+
+    fn expiry_in_options(&self) -> Option<Micros> {
+        use TimeForm::*;
+        let forms = [("EX", Seconds), ("PX", Millis), ("EXAT", UnixSeconds), ("PXAT", UnixMillis)];
+        let args = self.request.args;
+        forms.into_iter().find_map(|(option, form)| self.moment(form, args.after(option).next()?))
+    }
+
+    fn moment(&self, form: TimeForm, word: &[u8]) -> Option<Micros> {
+        parse_integer(word).map(|amount| self.time(form, amount))
+    }
+
+    fn time(&self, form: TimeForm, amount: i64) -> Micros {
+        let (base, unit) = match form {
+            TimeForm::Seconds => (self.now, 1_000_000),
+            TimeForm::Millis => (self.now, 1_000),
+            TimeForm::UnixSeconds => (0, 1_000_000),
+            TimeForm::UnixMillis => (0, 1_000),
+        };
+        base.saturating_add_signed(amount.saturating_mul(unit))
+    }
+}
+
+/// Whether a SET took place. With GET its reply is the old value, which does not always tell.
+fn was_set(args: Args, reply: &Reply) -> Option<bool> {
+    let existed = reply.kind != Kind::Null;
+    if !args.has("GET") || args.has("XX") {
+        Some(existed)
+    } else if args.has("NX") {
+        Some(!existed)
+    } else {
+        (!["IFEQ", "IFNE", "IFDEQ", "IFDNE"].iter().any(|option| args.has(option))).then_some(true)
+    }
+}
+
+fn set_length(size: &mut KeySize, reply: &Reply) {
+    match u64::try_from(reply.integer).unwrap_or(0) {
+        0 => *size = KeySize::default(),
+        bytes if size.key_type == Some(KeyType::String) => {
+            size.bytes = Measure::exact(bytes, Source::Length)
+        }
+        elements => size.set_length(elements, Source::Length),
+    }
+}
+
+fn keep_at_most(size: &mut KeySize, elements: u64) {
+    let Some(known) = size.elements else { return };
+    size.shrink(None, known.value.saturating_sub(elements));
+    if known.certainty != Certainty::Exact {
+        doubt(&mut size.elements);
+    }
+}

@@ -1,0 +1,337 @@
+//! Attributes each request and reply to its keys: traffic to the tally, sizes to the key table.
+//!
+//! A request is counted exactly once, usually when its reply arrives, so that one update of the
+//! sketch carries both directions and the database is the one that the server confirmed.
+
+use super::{
+    BigReply, Caller, CallerIndex, KeyTable, Level, Micros, RuleHit, Tally, Touch,
+    evidence::Evidence,
+};
+use crate::{
+    command::{Args, Effect, Spec},
+    key::{self, Key},
+    resp::{Kind, Reply},
+    sketch::Usage,
+};
+use std::sync::Arc;
+
+/// A request, without its values.
+#[derive(Clone, Copy)]
+pub struct Request<'a> {
+    pub spec: &'static Spec,
+    pub args: Args<'a>,
+    pub keys: u32,
+    pub values: u32,
+    /// Bytes on the wire, and how many of them are a key's name or data.
+    pub wire: u64,
+    pub keyed_wire: u64,
+    /// Whether [`Observer::sent`] has had it.
+    pub counted: bool,
+}
+
+/// Progress through a reply that has a part for each key.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Parts {
+    /// The next key, and where its record starts.
+    index: u32,
+    offset: usize,
+    /// What came from keys that are not big.
+    unexplained: Reply,
+}
+
+pub struct Observer<'a> {
+    pub table: &'a KeyTable,
+    pub tally: &'a mut Tally,
+    pub now: Micros,
+    pub db: u32,
+    pub caller: &'a Arc<Caller>,
+    pub caller_index: CallerIndex,
+}
+
+/// How much may be concluded about a key's size.
+#[derive(Clone, Copy)]
+enum Outcome<'a> {
+    /// Nothing: the request failed, is still waiting, or was answered for another key.
+    Nothing,
+    Unseen,
+    Reply(&'a Reply),
+}
+
+#[inline(always)]
+fn share(bytes: u64, keys: u32) -> u64 {
+    if keys > 1 { bytes / u64::from(keys) } else { bytes }
+}
+
+#[inline(always)]
+fn is_large(bytes: u64, elements: u64) -> bool {
+    (bytes > Level::Large.bytes()) | (elements > Level::Large.elements())
+}
+
+impl Observer<'_> {
+    /// Counts a request ahead of its reply, or one that will not run.
+    pub fn sent(&mut self, request: &Request) {
+        self.count_command(request);
+        self.visit_keys(request, Outcome::Nothing, 0);
+    }
+
+    /// Counts a request whose reply will not be seen.
+    pub fn unanswered(&mut self, request: &Request) {
+        self.count_command(request);
+        self.visit_keys(request, Outcome::Unseen, 0);
+        self.move_keys(request);
+    }
+
+    /// Counts a request with its reply. `first_leaf` is needed only for [`Effect::PopNamed`].
+    #[inline(always)]
+    pub fn answered(
+        &mut self,
+        request: &Request,
+        reply: &Reply,
+        first_leaf: &[u8],
+        latency: Micros,
+    ) {
+        self.count_reply(request, reply, latency);
+        let effect = request.spec.effect;
+        let outcome =
+            if reply.kind == Kind::Error { Outcome::Nothing } else { Outcome::Reply(reply) };
+        let has_big_key = if effect == Effect::PopNamed && reply.children > 0 {
+            self.visit_named_key(request, reply, first_leaf)
+        } else {
+            self.visit_keys(request, outcome, share(reply.wire, request.keys))
+        };
+        if is_large(reply.bytes(), reply.leaves)
+            && (!has_big_key || matches!(effect, Effect::Script | Effect::Unknown))
+        {
+            self.note_big_reply(request, reply);
+        }
+        if moves_keys(effect) && (reply.kind == Kind::Status || reply.integer > 0) {
+            self.move_keys(request);
+        }
+    }
+
+    /// Counts the next child of an MGET's or XREAD's reply.
+    pub fn part(&mut self, request: &Request, parts: &mut Parts, part: &Reply, first_leaf: &[u8]) {
+        // XREAD leaves out the streams that have nothing. RESP3 gives each name a part of its own.
+        let is_named = request.spec.effect == Effect::ReadStreams;
+        if is_named && (part.kind == Kind::Text || parts.unexplained.kind != Kind::Text) {
+            self.skip_keys(request, parts, Some(first_leaf));
+        }
+        parts.unexplained.kind = part.kind;
+        let mut rest = Args(&request.args.0[parts.offset..]);
+        let Some(record) = rest.next_key().filter(|_| !(is_named && part.kind == Kind::Text))
+        else {
+            return;
+        };
+        if !self.visit(request, parts.index, record, Outcome::Reply(part), part.wire) {
+            parts.unexplained.payload[0] += part.bytes();
+            parts.unexplained.leaves += part.leaves;
+        }
+        parts.index += 1;
+        parts.offset = request.args.0.len() - rest.0.len();
+    }
+
+    /// Ends a reply that came in parts. `whole` need only have its size on the wire.
+    pub fn parts_ended(
+        &mut self,
+        request: &Request,
+        mut parts: Parts,
+        whole: &Reply,
+        latency: Micros,
+    ) {
+        self.skip_keys(request, &mut parts, None);
+        self.count_reply(request, whole, latency);
+        if is_large(parts.unexplained.bytes(), parts.unexplained.leaves) {
+            self.note_big_reply(request, &parts.unexplained);
+        }
+    }
+
+    /// Counts a rule's hit. `enforced` means that the request was refused or rewritten.
+    pub fn rule_hit(
+        &mut self,
+        rule: usize,
+        enforced: bool,
+        spec: &Spec,
+        key: Option<&[u8]>,
+        bytes: Option<u64>,
+    ) {
+        self.tally.hit_rule(rule, enforced, || RuleHit {
+            at: self.now,
+            command: spec.id,
+            db: self.db,
+            key: key.map(|name| key::bounded(name).into()),
+            bytes,
+            caller: self.caller.clone(),
+        });
+    }
+
+    /// Counts the keys of a request that is too long to keep until it ends.
+    pub fn keys_unanswered(&mut self, request: &Request) {
+        self.visit_keys(request, Outcome::Unseen, 0);
+    }
+
+    #[inline(always)]
+    fn count_command(&mut self, request: &Request) {
+        if !request.counted {
+            let stats = self.tally.traffic.command(request.spec.id);
+            stats.requests += 1;
+            stats.bytes_in += request.wire;
+        }
+    }
+
+    #[inline(always)]
+    fn count_reply(&mut self, request: &Request, reply: &Reply, latency: Micros) {
+        self.count_command(request);
+        let stats = self.tally.traffic.command(request.spec.id);
+        stats.bytes_out += reply.wire;
+        stats.errors += u64::from(reply.kind == Kind::Error);
+        stats.record_latency(latency);
+    }
+
+    /// Returns whether any of the keys is big.
+    #[inline(always)]
+    fn visit_keys(&mut self, request: &Request, outcome: Outcome, bytes_out: u64) -> bool {
+        let (mut args, mut has_big_key) = (request.args, false);
+        for index in 0..request.keys {
+            let Some(record) = args.next_key() else { break };
+            has_big_key |= self.visit(request, index, record, outcome, bytes_out);
+        }
+        has_big_key
+    }
+
+    fn visit_named_key(&mut self, request: &Request, reply: &Reply, name: &[u8]) -> bool {
+        let mut parts = Parts::default();
+        self.skip_keys(request, &mut parts, Some(name));
+        self.part(request, &mut parts, reply, name);
+        self.skip_keys(request, &mut parts, None);
+        parts.unexplained.leaves == 0
+    }
+
+    /// Visits the keys before the one called `name`, or all that are left, as unanswered for.
+    fn skip_keys(&mut self, request: &Request, parts: &mut Parts, name: Option<&[u8]>) {
+        let mut rest = Args(&request.args.0[parts.offset..]);
+        // The framer keeps only the start of a long name.
+        let is_named =
+            |key: &[u8]| name == Some(&key[..key.len().min(crate::resp::MAX_REPLY_TEXT)]);
+        while let Some(record) = rest.next_key().filter(|(key, _)| !is_named(key)) {
+            self.visit(request, parts.index, record, Outcome::Nothing, 0);
+            parts.index += 1;
+            parts.offset = request.args.0.len() - rest.0.len();
+        }
+    }
+
+    /// Counts one key, revises its size if there is reason to, and returns whether it is big.
+    #[inline(always)]
+    fn visit(
+        &mut self,
+        request: &Request,
+        index: u32,
+        (name, brought): (&[u8], u32),
+        outcome: Outcome,
+        bytes_out: u64,
+    ) -> bool {
+        let (name_len, brought) = (name.len() as u64, u64::from(brought));
+        let name = key::bounded(name);
+        let key = self.table.hasher().key(self.db, &name);
+        let usage = match request.counted {
+            true => Usage { bytes_out, ..Usage::default() },
+            false => Usage {
+                requests: 1,
+                writes: request.spec.writes(index).into(),
+                bytes_in: name_len
+                    + brought
+                    + share(request.wire.saturating_sub(request.keyed_wire), request.keys),
+                bytes_out,
+            },
+        };
+        if !request.counted || bytes_out > 0 {
+            self.tally.sketch.add(key, usage, Tally::tag(self.caller_index, request.spec.id));
+        }
+        let reply = match outcome {
+            Outcome::Nothing => return false,
+            Outcome::Unseen => None,
+            Outcome::Reply(reply) => Some(reply),
+        };
+        let may_be_big = is_large(brought, request.values.into())
+            || reply.is_some_and(|reply| {
+                let is_length =
+                    || matches!(request.spec.effect, Effect::Length | Effect::Push | Effect::Store);
+                is_large(reply.bytes(), reply.leaves)
+                    || (is_large(0, reply.integer.unsigned_abs()) && is_length())
+            });
+        (may_be_big || self.table.may_hold(key.hash))
+            && self
+                .revise(key, &Evidence { request, index, name_len, brought, reply, now: self.now })
+    }
+
+    #[inline(never)]
+    fn revise(&self, key: Key, evidence: &Evidence) -> bool {
+        let spec = evidence.request.spec;
+        self.table.update(key, self.now, |entry| {
+            evidence.revise(&mut entry.size);
+            let touch = if spec.writes(evidence.index) {
+                &mut entry.last_write
+            } else {
+                &mut entry.last_read
+            };
+            *touch = Some(Touch { at: self.now, command: spec.id, caller: self.caller.clone() });
+        })
+    }
+
+    /// Applies a command that moves, copies or drops keys whole.
+    fn move_keys(&self, request: &Request) {
+        let Request { spec, args, .. } = *request;
+        let database =
+            |word| crate::resp::parse_integer(word).and_then(|db| u32::try_from(db).ok());
+        let mut names = args.keys().map(key::bounded);
+        let (source, destination) = (names.next(), names.next());
+        let destination_db = match spec.effect {
+            Effect::FlushAll => return drop(self.table.extract(|_| true)),
+            Effect::FlushDb => return drop(self.table.extract(|entry| entry.db == self.db)),
+            Effect::SwapDb => {
+                if let (Some(a), Some(b)) = (database(args.word(0)), database(args.word(1))) {
+                    self.table.swap_databases(a, b);
+                }
+                return;
+            }
+            Effect::Rename => Some(self.db),
+            Effect::Copy => args.after("DB").next().map_or(Some(self.db), database),
+            Effect::Move => database(args.word(0)),
+            _ => return,
+        };
+        let (Some(source), Some(destination_db)) = (&source, destination_db) else { return };
+        let hasher = self.table.hasher();
+        let destination = hasher.key(destination_db, destination.as_ref().unwrap_or(source));
+        let source = hasher.key(self.db, source);
+        let entry = self.table.get(source).map(|mut entry| {
+            entry.last_write =
+                Some(Touch { at: self.now, command: spec.id, caller: self.caller.clone() });
+            entry
+        });
+        if spec.effect != Effect::Copy {
+            self.table.replace(source, None);
+        }
+        self.table.replace(destination, entry);
+    }
+
+    #[cold]
+    fn note_big_reply(&mut self, request: &Request, reply: &Reply) {
+        let command = request.spec.id;
+        self.tally.note_big_reply((command, self.caller), reply.bytes(), || BigReply {
+            command,
+            caller: self.caller.clone(),
+            count: 1,
+            at: self.now,
+            bytes: reply.bytes(),
+            elements: reply.leaves,
+            db: self.db,
+            key: request.args.keys().next().map(|name| key::bounded(name).into()),
+            keys: request.keys,
+        });
+    }
+}
+
+#[inline(always)]
+fn moves_keys(effect: Effect) -> bool {
+    use Effect::*;
+    matches!(effect, Rename | Copy | Move | FlushDb | FlushAll | SwapDb)
+}

@@ -1,0 +1,173 @@
+//! What one worker saw in one second. Its size is fixed, and only that worker touches it.
+
+use super::{Caller, CallerIndex, Micros, Row, Summary, Traffic};
+use crate::{
+    command::CommandId,
+    sketch::{Sketch, Tag, Weight},
+};
+use foldhash::HashMap;
+use std::sync::{
+    Arc,
+    atomic::{AtomicU64, Ordering},
+};
+
+/// The most callers that one worker tells apart in one second.
+const MAX_CALLERS: usize = 4096;
+
+/// The most pairs of command and caller whose big replies one worker keeps in one second.
+const MAX_BIG_REPLIES: usize = 32;
+
+/// A reply that was big although no key is known to be.
+#[derive(Clone, Debug)]
+pub struct BigReply {
+    pub command: CommandId,
+    pub caller: Arc<Caller>,
+    pub count: u64,
+    pub at: Micros,
+    /// These describe the biggest one. `key` is the first of its keys.
+    pub bytes: u64,
+    pub elements: u64,
+    pub db: u32,
+    pub key: Option<Box<[u8]>>,
+    pub keys: u32,
+}
+
+#[derive(Clone, Debug)]
+pub struct RuleHit {
+    pub at: Micros,
+    pub command: CommandId,
+    pub db: u32,
+    pub key: Option<Box<[u8]>>,
+    /// The size that a write limit measured.
+    pub bytes: Option<u64>,
+    pub caller: Arc<Caller>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RuleTally {
+    pub hits: u64,
+    /// How many of the hits were refused or rewritten.
+    pub enforced: u64,
+    pub example: Option<RuleHit>,
+}
+
+pub struct Tally {
+    pub traffic: Traffic,
+    /// By the rule's place in the policy.
+    pub rules: Vec<RuleTally>,
+    pub big_replies: Vec<BigReply>,
+    /// Why a client was last turned away. A worker never logs, since a log can block.
+    pub failure: Option<String>,
+    pub(super) sketch: Sketch,
+    callers: Vec<Arc<Caller>>,
+    caller_indexes: HashMap<Arc<Caller>, CallerIndex>,
+    epoch: u64,
+}
+
+fn next_epoch() -> u64 {
+    static EPOCHS: AtomicU64 = AtomicU64::new(1);
+    EPOCHS.fetch_add(1, Ordering::Relaxed)
+}
+
+impl Default for Tally {
+    fn default() -> Self {
+        Self {
+            traffic: Traffic::default(),
+            rules: Vec::new(),
+            big_replies: Vec::with_capacity(MAX_BIG_REPLIES),
+            failure: None,
+            sketch: Sketch::default(),
+            callers: Vec::new(),
+            caller_indexes: HashMap::default(),
+            epoch: next_epoch(),
+        }
+    }
+}
+
+impl Tally {
+    /// Never zero, and never the same for two tallies or two seconds.
+    #[inline]
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// The caller's index, which holds for this [`Self::epoch`].
+    pub fn enrol(&mut self, caller: &Arc<Caller>) -> CallerIndex {
+        if let Some(index) = self.caller_indexes.get(caller) {
+            return *index;
+        }
+        if self.callers.len() == MAX_CALLERS {
+            return CallerIndex::UNLISTED;
+        }
+        let index = CallerIndex(self.callers.len() as u16);
+        self.callers.push(caller.clone());
+        self.caller_indexes.insert(caller.clone(), index);
+        index
+    }
+
+    #[inline(always)]
+    pub(super) fn tag(caller: CallerIndex, command: CommandId) -> Tag {
+        Tag::from(caller.0) << 16 | Tag::from(command.0)
+    }
+
+    /// Counts a hit. Only the first of each second is described.
+    pub fn hit_rule(&mut self, rule: usize, enforced: bool, describe: impl FnOnce() -> RuleHit) {
+        if rule >= self.rules.len() {
+            self.rules.resize_with(rule + 1, RuleTally::default);
+        }
+        let rule = &mut self.rules[rule];
+        rule.hits += 1;
+        rule.enforced += u64::from(enforced);
+        rule.example.get_or_insert_with(describe);
+    }
+
+    pub(super) fn note_big_reply(
+        &mut self,
+        (command, caller): (CommandId, &Arc<Caller>),
+        bytes: u64,
+        describe: impl FnOnce() -> BigReply,
+    ) {
+        let replies = &mut self.big_replies;
+        let has_room = replies.len() < MAX_BIG_REPLIES;
+        match replies.iter_mut().find(|known| known.command == command && known.caller == *caller) {
+            Some(known) if known.bytes >= bytes => known.count += 1,
+            Some(known) => *known = BigReply { count: known.count + 1, ..describe() },
+            None if has_room => replies.push(describe()),
+            None => {
+                let smallest = replies.iter_mut().min_by_key(|known| known.bytes);
+                if let Some(smallest) = smallest.filter(|smallest| smallest.bytes < bytes) {
+                    *smallest = describe();
+                }
+            }
+        }
+    }
+
+    pub fn summarize(&self) -> Summary {
+        let rows = self.sketch.tracked().map(|tracked| {
+            let mut row = Row::new(tracked.key, tracked.usage, tracked.error);
+            for (tag, requests) in tracked.tags {
+                row.commands.push((CommandId(tag as u16), requests));
+                if let Some(caller) = self.callers.get(tag as usize >> 16) {
+                    row.callers.push((caller.clone(), requests));
+                }
+            }
+            row.consolidate();
+            row
+        });
+        Summary { rows: rows.collect(), floor: self.sketch.floor() }
+    }
+
+    /// Makes the tally ready for another second like the last.
+    pub fn clear(&mut self) {
+        let total = self.traffic.all_commands();
+        let bytes = total.bytes_in + total.bytes_out;
+        self.sketch.clear(Weight { requests: total.requests, bytes });
+        self.traffic.clear();
+        self.rules.clear();
+        self.failure = None;
+        self.big_replies.clear();
+        self.callers.clear();
+        self.caller_indexes.clear();
+        self.epoch = next_epoch();
+    }
+}

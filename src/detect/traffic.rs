@@ -1,0 +1,146 @@
+//! Counters that do not depend on any key: by command, and of connections.
+
+use super::Micros;
+use crate::command::{CommandId, MAX_COMMANDS};
+use std::ops::AddAssign;
+
+/// Bounds double from 64 µs to about 4 s; the last bucket has none.
+pub const LATENCY_BUCKETS: usize = 18;
+const FIRST_BOUND_BITS: u32 = 6;
+
+/// The longest latency that falls in `bucket`.
+pub fn latency_bound(bucket: usize) -> Option<Micros> {
+    (bucket + 1 < LATENCY_BUCKETS).then(|| 1 << (bucket as u32 + FIRST_BOUND_BITS))
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[repr(C, align(64))]
+pub struct CommandStats {
+    pub requests: u64,
+    pub errors: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub latency_sum: Micros,
+    pub latencies: [u64; LATENCY_BUCKETS],
+}
+
+impl CommandStats {
+    #[inline(always)]
+    pub fn record_latency(&mut self, latency: Micros) {
+        let bits = u64::BITS - (latency.saturating_sub(1) >> FIRST_BOUND_BITS).leading_zeros();
+        self.latencies[(bits as usize).min(LATENCY_BUCKETS - 1)] += 1;
+        self.latency_sum += latency;
+    }
+
+    /// The bound of the bucket that holds this quantile, if there are samples and it has one.
+    pub fn latency_quantile(&self, quantile: f64) -> Option<Micros> {
+        let wanted = (self.latencies.iter().sum::<u64>() as f64 * quantile).ceil().max(1.0) as u64;
+        let mut seen = 0;
+        latency_bound(self.latencies.iter().position(|count| {
+            seen += count;
+            seen >= wanted
+        })?)
+    }
+}
+
+impl AddAssign<&Self> for CommandStats {
+    fn add_assign(&mut self, other: &Self) {
+        self.requests += other.requests;
+        self.errors += other.errors;
+        self.bytes_in += other.bytes_in;
+        self.bytes_out += other.bytes_out;
+        self.latency_sum += other.latency_sum;
+        for (count, more) in self.latencies.iter_mut().zip(other.latencies) {
+            *count += more;
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Connections {
+    pub opened: u64,
+    /// Clients turned away because the upstream could not be reached.
+    pub failed: u64,
+    /// Connections whose replies could no longer be paired with requests.
+    pub went_opaque: u64,
+    pub malformed: u64,
+    /// Everything read from clients and from the upstream, whether or not a command claims it.
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+}
+
+#[derive(Clone, Debug)]
+pub struct Traffic {
+    pub connections: Connections,
+    /// Grows to the highest ID in use.
+    commands: Vec<CommandStats>,
+}
+
+impl Default for Traffic {
+    fn default() -> Self {
+        Self { connections: Connections::default(), commands: Vec::with_capacity(MAX_COMMANDS) }
+    }
+}
+
+impl Traffic {
+    #[inline(always)]
+    pub fn command(&mut self, id: CommandId) -> &mut CommandStats {
+        let index = usize::from(id.0);
+        if index >= self.commands.len() {
+            self.grow(index);
+        }
+        &mut self.commands[index]
+    }
+
+    #[cold]
+    fn grow(&mut self, index: usize) {
+        self.commands.resize(index + 1, CommandStats::default());
+    }
+
+    /// The commands that were seen.
+    pub fn commands(&self) -> impl Iterator<Item = (CommandId, &CommandStats)> {
+        let seen = |(_, stats): &(_, &CommandStats)| stats.requests > 0 || stats.bytes_out > 0;
+        (0..).map(CommandId).zip(&self.commands).filter(seen)
+    }
+
+    pub fn all_commands(&self) -> CommandStats {
+        let mut total = CommandStats::default();
+        self.commands().for_each(|(_, stats)| total += stats);
+        total
+    }
+
+    pub fn clear(&mut self) {
+        self.connections = Connections::default();
+        self.commands.clear();
+    }
+}
+
+impl AddAssign<&Self> for Traffic {
+    fn add_assign(&mut self, other: &Self) {
+        let (total, more) = (&mut self.connections, other.connections);
+        total.opened += more.opened;
+        total.failed += more.failed;
+        total.went_opaque += more.went_opaque;
+        total.malformed += more.malformed;
+        total.bytes_in += more.bytes_in;
+        total.bytes_out += more.bytes_out;
+        for (id, stats) in other.commands() {
+            *self.command(id) += stats;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_latency_falls_in_the_first_bucket_that_bounds_it() {
+        for (latency, bound) in [(0, Some(64)), (64, Some(64)), (65, Some(128)), (1 << 40, None)] {
+            let mut stats = CommandStats::default();
+            stats.record_latency(latency);
+            assert_eq!(stats.latency_quantile(0.5), bound, "{latency}");
+        }
+        assert_eq!(CommandStats::default().latency_quantile(0.5), None);
+    }
+}

@@ -1,0 +1,127 @@
+//! Keys are bytes: how they are named, shown and matched.
+
+mod glob;
+
+pub use glob::Globs;
+
+use std::{borrow::Cow, fmt::Write, hash::Hasher};
+
+/// The longest name that is tracked whole.
+pub const MAX_NAME: usize = 1024;
+
+/// Gives each key of each database the 64-bit identity that every table uses.
+///
+/// The seed is random, so that no client can choose keys that collide.
+#[derive(Clone)]
+pub struct KeyHasher(foldhash::SharedSeed);
+
+impl Default for KeyHasher {
+    fn default() -> Self {
+        Self::with_seed(fastrand::u64(..))
+    }
+}
+
+impl KeyHasher {
+    pub fn with_seed(seed: u64) -> Self {
+        Self(foldhash::SharedSeed::from_u64(seed))
+    }
+
+    /// `name` must already be [`bounded`].
+    #[inline(always)]
+    pub fn key<'a>(&self, db: u32, name: &'a [u8]) -> Key<'a> {
+        // Mixed, since the hasher folds its seed into the first bytes of a short name.
+        let seed = (u64::from(db) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
+        let mut hasher = foldhash::quality::FoldHasher::with_seed(seed, &self.0);
+        hasher.write(name);
+        Key { hash: hasher.finish(), db, name }
+    }
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Key<'a> {
+    pub hash: u64,
+    pub db: u32,
+    pub name: &'a [u8],
+}
+
+/// The name under which a key is tracked: itself, or past [`MAX_NAME`] its start and a digest.
+#[inline(always)]
+pub fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
+    if name.len() <= MAX_NAME { Cow::Borrowed(name) } else { Cow::Owned(abridge(name)) }
+}
+
+#[cold]
+fn abridge(name: &[u8]) -> Vec<u8> {
+    // FNV-1a, because the same key must get the same name on every instance and in every release.
+    let digest = name.iter().fold(0xcbf2_9ce4_8422_2325_u64, |digest, byte| {
+        (digest ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    });
+    let tail = format!("...{digest:016x}");
+    [&name[..MAX_NAME - tail.len()], tail.as_bytes()].concat()
+}
+
+/// Spells untrusted bytes as redis-cli does, except that printable UTF-8 stays as it is.
+///
+/// The result holds no control or invisible character, so it is safe in a terminal or a log.
+pub fn escape(bytes: &[u8]) -> String {
+    let mut text = String::with_capacity(bytes.len());
+    let push_hex = |text: &mut String, bytes: &[u8]| {
+        for byte in bytes {
+            let _ = write!(text, "\\x{byte:02x}");
+        }
+    };
+    for chunk in bytes.utf8_chunks() {
+        for character in chunk.valid().chars() {
+            match character {
+                '\\' | '"' | '\n' | '\r' | '\t' => text.extend(character.escape_default()),
+                '\x07' => text.push_str("\\a"),
+                '\x08' => text.push_str("\\b"),
+                ' '..='~' => text.push(character),
+                _ if is_printable(character) => text.push(character),
+                _ => push_hex(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes()),
+            }
+        }
+        push_hex(&mut text, chunk.invalid());
+    }
+    text
+}
+
+/// The standard library's Unicode table is only reachable through `escape_debug`. The leading
+/// letter keeps it from escaping combining marks, which Thai and Hindi words are made of.
+fn is_printable(character: char) -> bool {
+    String::from_iter(['a', character]).escape_debug().count() == 2
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn keys_are_spelled_as_redis_cli_spells_them() {
+        assert_eq!(escape(b"a b\n\"c\"\\\x00\xff\x07'"), r#"a b\n\"c\"\\\x00\xff\a'"#);
+    }
+
+    #[test]
+    fn printable_text_stays_and_terminal_controls_do_not() {
+        assert_eq!(escape("购物车:हिंदी:é".as_bytes()), "购物车:हिंदी:é");
+        assert_eq!(escape("\x1b[2J\u{9b}\u{202e}".as_bytes()), r"\x1b[2J\xc2\x9b\xe2\x80\xae");
+    }
+
+    #[test]
+    fn long_keys_that_differ_only_at_the_end_keep_different_names() {
+        let (a, mut b) = (vec![b'k'; 10_000], vec![b'k'; 10_000]);
+        b[9_999] = b'x';
+        assert_ne!(bounded(&a), bounded(&b));
+        assert_eq!(bounded(&a).len(), MAX_NAME);
+    }
+
+    #[test]
+    fn similar_names_in_neighbouring_databases_do_not_collide() {
+        let hasher = KeyHasher::with_seed(1);
+        let hashes: std::collections::HashSet<_> = (0..16)
+            .flat_map(|db| (0..5_000).map(move |n| (db, n.to_string())))
+            .map(|(db, name)| hasher.key(db, name.as_bytes()).hash)
+            .collect();
+        assert_eq!(hashes.len(), 16 * 5_000);
+    }
+}

@@ -1,0 +1,26 @@
+//! A transparent Redis and Valkey proxy that finds hot and big keys and guards writes.
+//!
+//! The modules come in four layers, and imports only point down. `docs/architecture.md` has the map.
+
+// Faces: they present, and decide nothing.
+pub mod admin;
+pub mod cli;
+pub mod demo;
+pub mod top;
+
+// Services: they own the sockets, threads and clock.
+pub mod proxy;
+pub mod upstream;
+
+// Logic: bytes and a time in, decisions out.
+pub mod detect;
+pub mod policy;
+pub mod report;
+pub mod session;
+
+// Vocabulary.
+pub mod command;
+pub mod config;
+pub mod key;
+pub mod resp;
+pub mod sketch;

@@ -1,0 +1,26 @@
+//! The one clock: it tells the date, and never steps.
+
+use crate::detect::Micros;
+use std::time::{Instant, SystemTime};
+
+#[derive(Clone, Copy)]
+pub struct Clock {
+    origin: Instant,
+    started: Micros,
+}
+
+impl Clock {
+    pub fn start() -> Self {
+        let since_1970 = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+        Self { origin: Instant::now(), started: since_1970.as_micros() as Micros }
+    }
+
+    pub fn started(&self) -> Micros {
+        self.started
+    }
+
+    #[inline]
+    pub fn now(&self) -> Micros {
+        self.started + self.origin.elapsed().as_micros() as Micros
+    }
+}

@@ -1,0 +1,179 @@
+//! The running proxy: a listener, worker threads that relay, and a task that gathers their counts.
+
+mod accept;
+mod aggregator;
+mod clock;
+mod journal;
+mod monitor;
+mod relay;
+mod worker;
+
+pub use monitor::Monitor;
+
+use crate::{
+    config::Settings,
+    key::KeyHasher,
+    policy::Policy,
+    session::Shared,
+    upstream::{self, ConnectError, Upstream},
+};
+use socket2::{Domain, Socket, TcpKeepalive, Type};
+use std::{
+    io,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    time::Duration,
+};
+use worker::{Crew, Phase};
+
+/// After the drain's deadline, how long the last replies get to reach their clients.
+const LAST_REPLIES: Duration = Duration::from_secs(1);
+
+/// Redis finds dead clients with this keepalive, and cannot once a proxy stands in between.
+const KEEPALIVE: Duration = Duration::from_secs(300);
+
+#[derive(Debug, thiserror::Error)]
+pub enum StartError {
+    #[error("cannot listen on {address}: {cause}\n  help: {}", listen_help(cause, flag))]
+    Listen { address: SocketAddr, flag: &'static str, cause: io::Error },
+    #[error(
+        "cannot use {0} as the upstream: {cause}\n  help: give --upstream the address of Redis, and --listen and --admin ports of their own",
+        cause = ConnectError::Itself
+    )]
+    Circular(String),
+    #[error(
+        "{0} is open to other hosts, but Redis would see every client as local, and so drop its protected mode and allow local-only commands\n  \
+         help: make sure that Redis needs a password or that the network is trusted, then add --allow-remote"
+    )]
+    Exposed(SocketAddr),
+    #[error("cannot start the worker threads: {0}")]
+    Threads(io::Error),
+}
+
+fn listen_help(cause: &io::Error, flag: &str) -> String {
+    match cause.kind() {
+        io::ErrorKind::AddrInUse => {
+            format!("stop the program that has the port, or choose another with {flag}")
+        }
+        io::ErrorKind::PermissionDenied => format!("choose a port above 1023 with {flag}"),
+        _ => format!("give {flag} an address of this host"),
+    }
+}
+
+/// Opens a listening socket. Accepted sockets inherit its options, which saves calls for each.
+pub fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
+    let open = || {
+        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        socket.set_reuse_address(true)?;
+        socket.set_tcp_nodelay(true)?;
+        socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
+        socket.set_nonblocking(true)?;
+        socket.bind(&address.into())?;
+        socket.listen(i32::MAX)?;
+        Ok(socket.into())
+    };
+    open().map_err(|cause| StartError::Listen { address, flag, cause })
+}
+
+pub struct Proxy {
+    monitor: Arc<Monitor>,
+    crew: Arc<Crew>,
+}
+
+impl Proxy {
+    /// Starts serving clients. `settings.admin` should be where the admin side really listens.
+    pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
+        raise_descriptor_limit();
+        let asked = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
+        // An upstream that is down, or not yet in DNS, is no reason not to start.
+        let targets = match asked.resolve().await {
+            Err(ConnectError::Itself) => {
+                return Err(StartError::Circular(settings.upstream.to_string()));
+            }
+            targets => targets.unwrap_or_default(),
+        };
+        let is_local_upstream = targets.iter().any(|target| upstream::is_loopback(target.ip()));
+        if is_local_upstream
+            && !settings.listen.ip().to_canonical().is_loopback()
+            && !settings.allow_remote
+        {
+            return Err(StartError::Exposed(settings.listen));
+        }
+        let listener = listen(settings.listen, "--listen")?;
+        settings.listen = listener.local_addr().unwrap_or(settings.listen);
+
+        let upstream = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
+        let shared = Shared::new(Policy::new(settings.rules.clone()), KeyHasher::default());
+        let monitor = Arc::new(Monitor::new(settings, shared, upstream));
+        let crew = Crew::start(&monitor, listener).map_err(StartError::Threads)?;
+        Ok(Self { monitor, crew })
+    }
+
+    pub fn monitor(&self) -> &Arc<Monitor> {
+        &self.monitor
+    }
+
+    /// Runs until `stop`, and then drains: each client is closed as soon as nothing of its is lost.
+    pub async fn run(self, stop: impl Future<Output = ()>) {
+        let serve = async {
+            stop.await;
+            self.drain().await;
+        };
+        let watch = async {
+            tokio::join!(aggregator::run(&self.monitor, &self.crew), self.monitor.learn_commands())
+        };
+        tokio::select! {
+            () = serve => {}
+            _ = watch => {}
+        }
+    }
+
+    async fn drain(&self) {
+        let timeout = self.monitor.settings().drain_timeout;
+        self.monitor.set_draining();
+        self.crew.enter(Phase::Draining);
+        tracing::info!(
+            "stopping: draining {} clients for up to {timeout:?}",
+            self.monitor.clients()
+        );
+        if !self.clients_left_within(timeout).await {
+            tracing::warn!(
+                "closing {} clients that are still blocked or busy",
+                self.monitor.clients()
+            );
+            self.crew.enter(Phase::Closing);
+            self.clients_left_within(LAST_REPLIES).await;
+        }
+    }
+
+    async fn clients_left_within(&self, timeout: Duration) -> bool {
+        let all_left = async {
+            let mut checks = tokio::time::interval(Duration::from_millis(10));
+            checks.reset();
+            loop {
+                checks.tick().await;
+                if self.monitor.clients() == 0 {
+                    break;
+                }
+            }
+        };
+        tokio::time::timeout(timeout, all_left).await.is_ok()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        self.crew.dismiss();
+    }
+}
+
+/// The usual soft limit of 1,024 would allow only 500 clients.
+fn raise_descriptor_limit() {
+    use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+    let Rlimit { current, maximum } = getrlimit(Resource::Nofile);
+    // macOS reports no maximum, but refuses more than this.
+    let raised = Some(maximum.unwrap_or(10_240));
+    if current.is_some() && current < raised {
+        let _ = setrlimit(Resource::Nofile, Rlimit { current: raised, maximum });
+    }
+}

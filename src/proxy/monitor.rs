@@ -1,0 +1,150 @@
+//! What a running proxy knows, for those who show it. Reading it never holds up traffic.
+
+use super::clock::Clock;
+use crate::{
+    config::Settings,
+    detect::{Micros, SECOND, Snapshot},
+    report::Facts,
+    session::Shared,
+    upstream::{Connection, Upstream, describe_commands},
+};
+use arc_swap::ArcSwap;
+use redis_protocol::resp2::types::OwnedFrame;
+use std::{
+    sync::{
+        Arc,
+        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+    },
+    time::Duration,
+};
+use tokio::sync::Mutex;
+
+const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_LEARNING_AFTER: Duration = Duration::from_secs(5);
+
+/// Anyone may ask whether we are ready, so one answer serves all who ask within this time.
+const HEALTH_KEPT_FOR: Micros = SECOND / 2;
+
+pub struct Monitor {
+    settings: Settings,
+    instance: String,
+    pub(super) shared: Shared,
+    pub(super) upstream: Upstream,
+    pub(super) clock: Clock,
+    pub(super) snapshot: ArcSwap<Snapshot>,
+    /// Clients, by worker.
+    pub(super) loads: Box<[AtomicUsize]>,
+    draining: AtomicBool,
+    health: Mutex<(Micros, Result<(), String>)>,
+}
+
+impl Monitor {
+    pub(super) fn new(settings: Settings, shared: Shared, upstream: Upstream) -> Self {
+        let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
+        Self {
+            instance: crate::key::escape(
+                settings.instance.clone().unwrap_or_else(host_name).as_bytes(),
+            ),
+            loads: std::iter::repeat_with(AtomicUsize::default).take(settings.threads).collect(),
+            settings,
+            shared,
+            upstream,
+            clock: Clock::start(),
+            snapshot: ArcSwap::default(),
+            draining: AtomicBool::new(false),
+            health: Mutex::new((0, Ok(()))),
+        }
+    }
+
+    pub fn settings(&self) -> &Settings {
+        &self.settings
+    }
+
+    pub fn facts(&self) -> Facts<'_> {
+        Facts {
+            settings: &self.settings,
+            instance: &self.instance,
+            catalog: &self.shared.catalog,
+            rules: self.shared.policy.rules(),
+            keys: &self.shared.keys,
+            snapshot: self.snapshot.load_full(),
+            clients: self.clients(),
+            started: self.clock.started(),
+            now: self.clock.now(),
+        }
+    }
+
+    pub fn is_draining(&self) -> bool {
+        self.draining.load(Relaxed)
+    }
+
+    /// Whether the upstream answers, or else why not. Any reply will do, NOAUTH too.
+    pub async fn upstream_health(&self) -> Result<(), String> {
+        let mut health = self.health.lock().await;
+        if self.clock.now() >= health.0 + HEALTH_KEPT_FOR {
+            let answer = self.ask("PING", false).await.map(drop);
+            *health = (self.clock.now(), answer);
+        }
+        health.1.clone()
+    }
+
+    pub(super) fn clients(&self) -> usize {
+        self.loads.iter().map(|load| load.load(Relaxed)).sum()
+    }
+
+    pub(super) fn set_draining(&self) {
+        self.draining.store(true, Relaxed);
+    }
+
+    pub(super) fn publish(&self, snapshot: Snapshot) {
+        self.snapshot.store(Arc::new(snapshot));
+    }
+
+    /// Asks the upstream for its commands, as soon as it can be reached.
+    pub(super) async fn learn_commands(&self) {
+        const WITHOUT: &str = "the keys of module commands will not be seen or guarded";
+        let address = self.upstream.address();
+        let mut has_warned = false;
+        let reply = loop {
+            match self.ask("COMMAND", true).await {
+                Ok(reply) => break reply,
+                Err(cause) if !has_warned => {
+                    tracing::warn!("upstream {address} is not available: {cause}")
+                }
+                Err(_) => {}
+            }
+            has_warned = true;
+            tokio::time::sleep(RETRY_LEARNING_AFTER).await;
+        };
+        match reply {
+            OwnedFrame::Error(message) if message.starts_with("NOAUTH") => tracing::info!(
+                "upstream {address} answers, and wants a login; clients bring their own. \
+                 Unless you use --upstream redis://user:password@{address}, {WITHOUT}"
+            ),
+            OwnedFrame::Error(message) => {
+                let message = crate::key::escape(message.as_bytes());
+                tracing::warn!("upstream {address} refused COMMAND ({message}), so {WITHOUT}");
+            }
+            commands => {
+                let learnt = self.shared.catalog.learn(describe_commands(&commands));
+                tracing::info!("upstream {address} answers; learnt {learnt} more commands from it");
+            }
+        }
+    }
+
+    /// One command on a connection of its own. A login that fails leaves the reply to say so.
+    async fn ask(&self, command: &str, log_in: bool) -> Result<OwnedFrame, String> {
+        let exchange = async {
+            let stream = self.upstream.connect().await.map_err(|error| error.to_string())?;
+            let mut connection = Connection::new(stream);
+            if let Some(login) = self.upstream.address().login.as_ref().filter(|_| log_in)
+                && let Err(error) = connection.log_in(login).await
+            {
+                return Ok(OwnedFrame::Error(error.to_string()));
+            }
+            connection.query(&[command]).await.map_err(|error| error.to_string())
+        };
+        let timed_out = |_| Err(format!("no answer in {} s", QUERY_TIMEOUT.as_secs()));
+        tokio::time::timeout(QUERY_TIMEOUT, exchange).await.unwrap_or_else(timed_out)
+    }
+}

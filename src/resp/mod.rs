@@ -1,0 +1,87 @@
+//! The Redis protocol, read only as far as relaying needs.
+//!
+//! Both framers are resumable: input may be split at any byte, bodies are skipped by their
+//! length, and nothing is ever allocated by a length that the peer declared.
+
+mod inline;
+mod reply;
+mod request;
+
+pub use reply::{Kind, Look, MAX_REPLY_TEXT, Reply, ReplyFramer, ReplyStep};
+pub use request::{Arg, Begin, MAX_TEXT, Malformed, RequestFramer};
+
+use redis_protocol::resp2::{encode::encode_borrowed, types::BorrowedFrame};
+
+/// Encodes a command of our own. Forwarded commands are never re-encoded.
+pub fn encode_command<W: AsRef<[u8]>>(words: &[W]) -> Vec<u8> {
+    let words: Vec<_> = words.iter().map(|word| BorrowedFrame::BulkString(word.as_ref())).collect();
+    encode(&BorrowedFrame::Array(&words))
+}
+
+/// Encodes an error reply of our own, keeping it to one line whatever `message` holds.
+pub fn encode_error(message: &str) -> Vec<u8> {
+    encode(&BorrowedFrame::Error(&message.replace(['\r', '\n'], " ")))
+}
+
+fn encode(frame: &BorrowedFrame) -> Vec<u8> {
+    let mut bytes = vec![0; frame.encode_len(false)];
+    encode_borrowed(&mut bytes, frame, false).expect("the buffer was sized for this frame");
+    bytes
+}
+
+/// Parses an integer as strictly as the server does: no plus sign, no leading zero, no blanks.
+pub fn parse_integer(text: &[u8]) -> Option<i64> {
+    match text {
+        b"0" => Some(0),
+        [b'1'..=b'9', ..] | [b'-', b'1'..=b'9', ..] => str::from_utf8(text).ok()?.parse().ok(),
+        _ => None,
+    }
+}
+
+/// The part of an option that the server compares: C string functions stop at a NUL.
+pub fn before_nul(word: &[u8]) -> &[u8] {
+    word.iter().position(|&byte| byte == 0).map_or(word, |nul| &word[..nul])
+}
+
+/// Whether the server would take `word` for `option`.
+pub fn is_option(word: &[u8], option: &str) -> bool {
+    before_nul(word).eq_ignore_ascii_case(option.as_bytes())
+}
+
+/// The shortcut for nearly every header: `marker`, up to nine digits and a line end, all present.
+/// Returns the number and where the next byte lies. Anything else is left to the general path.
+#[inline(always)]
+fn short_header(input: &[u8], at: usize, marker: u8) -> Option<(usize, usize)> {
+    let &[first, a, b, c] = input.get(at..at + 4)?.as_array()?;
+    let mut number = usize::from(a.wrapping_sub(b'0'));
+    if first != marker || number > 9 {
+        return None;
+    }
+    if [b, c] == *b"\r\n" {
+        return Some((number, at + 4));
+    }
+    if number == 0 {
+        return None;
+    }
+    for end in at + 2..at + 11 {
+        match *input.get(end)? {
+            digit @ b'0'..=b'9' => number = number * 10 + usize::from(digit - b'0'),
+            b'\r' if *input.get(end + 1)? == b'\n' => return Some((number, end + 2)),
+            _ => break,
+        }
+    }
+    None
+}
+
+/// Moves `at` over as much of `owed` as `input` holds, and returns the bytes passed.
+#[inline]
+fn pass<'a>(input: &'a [u8], at: &mut usize, owed: &mut u64) -> &'a [u8] {
+    let rest = &input[*at..];
+    let passed = &rest[..(rest.len() as u64).min(*owed) as usize];
+    *at += passed.len();
+    *owed -= passed.len() as u64;
+    passed
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,267 @@
+//! Finds where each RESP2 or RESP3 reply ends, and measures it, without building it.
+//!
+//! Nesting is a counter of values still owed, so depth costs nothing. No byte is scanned twice.
+
+use super::{parse_integer, pass, short_header};
+use memchr::memchr;
+
+/// How much of a line or first string is kept: enough to tell keys and errors apart.
+pub const MAX_REPLY_TEXT: usize = 1024;
+
+/// Scratch space that an idle connection may keep.
+const IDLE_CAPACITY: usize = 256;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Kind {
+    #[default]
+    Null,
+    Status,
+    Error,
+    Integer,
+    /// A bulk or verbatim string, double, boolean or big number.
+    Text,
+    /// An array or a set.
+    Array,
+    Map,
+    /// Answers no request.
+    Push,
+    /// Describes the value after it, so it answers no request either.
+    Attribute,
+}
+
+/// The measurements of one value.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Reply {
+    pub kind: Kind,
+    /// Values directly inside an aggregate; a map's keys and values both count.
+    pub children: u64,
+    /// Scalars at any depth.
+    pub leaves: u64,
+    /// Bytes of the even and of the odd leaves, which tells members from their scores.
+    pub payload: [u64; 2],
+    /// The last integer at any depth.
+    pub integer: i64,
+    /// Bytes on the wire.
+    pub wire: u64,
+}
+
+impl Reply {
+    #[inline]
+    pub fn bytes(&self) -> u64 {
+        self.payload[0] + self.payload[1]
+    }
+
+    #[inline]
+    pub fn is_out_of_band(&self) -> bool {
+        matches!(self.kind, Kind::Push | Kind::Attribute)
+    }
+}
+
+/// What the caller wants of the next value. It must not change until that value is reported.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Look {
+    /// Report an array or map at its header, and then each child as a value of its own.
+    pub inside: bool,
+    /// Keep the start of the first leaf for [`ReplyFramer::text`].
+    pub text: bool,
+}
+
+impl Look {
+    pub const TEXT: Self = Self { inside: false, text: true };
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum ReplyStep {
+    Value(Reply),
+    /// The header of a non-empty aggregate whose children follow, as [`Look::inside`] asked.
+    Opened(Reply),
+    More,
+    Malformed,
+}
+
+#[derive(Default)]
+pub struct ReplyFramer {
+    reply: Reply,
+    /// Headers still to come before the current value is complete.
+    headers_owed: u64,
+    /// Bytes of the current string still to come, with its line end.
+    body_owed: u64,
+    /// How many of those belong in `text`.
+    text_owed: u64,
+    line: Vec<u8>,
+    line_len: u64,
+    text: Vec<u8>,
+}
+
+impl ReplyFramer {
+    #[inline]
+    pub fn is_between_values(&self) -> bool {
+        self.headers_owed | self.body_owed == 0
+    }
+
+    /// The start of the first leaf of the value just reported, if [`Look::text`] asked for it.
+    pub fn text(&self) -> &[u8] {
+        &self.text
+    }
+
+    /// Gives back scratch space that a long line left behind.
+    #[inline]
+    pub fn shrink(&mut self) {
+        if self.line.capacity() + self.text.capacity() > IDLE_CAPACITY && self.is_between_values() {
+            *self = Self::default();
+        }
+    }
+
+    /// The shortcut for a whole bulk string, integer, `+OK` or null, between values.
+    #[inline(always)]
+    pub fn scalar(input: &[u8], at: &mut usize) -> Option<Reply> {
+        let (kind, len, integer, end) = match input.get(*at..)? {
+            [b'$', b'-', b'1', b'\r', b'\n', ..] => (Kind::Null, 0, 0, *at + 5),
+            [b'$', ..] => {
+                let (len, body) = short_header(input, *at, b'$')?;
+                (Kind::Text, len, 0, Some(body + len + 2).filter(|end| *end <= input.len())?)
+            }
+            [b':', ..] => {
+                let (integer, end) = short_header(input, *at, b':')?;
+                (Kind::Integer, 0, integer, end)
+            }
+            [b'+', b'O', b'K', b'\r', b'\n', ..] => (Kind::Status, 2, 0, *at + 5),
+            [b'_', b'\r', b'\n', ..] => (Kind::Null, 0, 0, *at + 3),
+            _ => return None,
+        };
+        let wire = (end - *at) as u64;
+        *at = end;
+        let payload = [len as u64, 0];
+        Some(Reply { kind, children: 0, leaves: 1, payload, integer: integer as i64, wire })
+    }
+
+    /// Reads the next value from `input[*at..]`, and moves `at` past what it consumed.
+    pub fn next(&mut self, input: &[u8], at: &mut usize, look: Look) -> ReplyStep {
+        if self.is_between_values() {
+            if *at == input.len() {
+                return ReplyStep::More;
+            }
+            self.reply = Reply::default();
+            self.headers_owed = 1;
+            self.text.clear();
+        }
+        loop {
+            let start = *at;
+            if self.body_owed > 0 {
+                let body = pass(input, at, &mut self.body_owed);
+                self.text.extend_from_slice(pass(body, &mut 0, &mut self.text_owed));
+            }
+            let at_first_leaf = look.text && self.reply.leaves == 0;
+            if self.body_owed | self.line_len == 0 && self.reply.children > 0 && !at_first_leaf {
+                self.pass_whole_strings(input, at);
+            }
+            self.reply.wire += (*at - start) as u64;
+            if self.is_between_values() {
+                return ReplyStep::Value(self.reply);
+            }
+            if self.body_owed > 0 || !self.read_line(input, at) {
+                return ReplyStep::More;
+            }
+            let is_outermost = self.reply.wire == 0;
+            let Some((kind, children)) = self.take_header(at_first_leaf, is_outermost) else {
+                return ReplyStep::Malformed;
+            };
+            if is_outermost {
+                (self.reply.kind, self.reply.children) = (kind, children);
+                if look.inside && children > 0 && matches!(kind, Kind::Array | Kind::Map) {
+                    self.headers_owed = 0;
+                    return ReplyStep::Opened(self.reply);
+                }
+            }
+        }
+    }
+
+    /// The loop that long replies spend their time in.
+    fn pass_whole_strings(&mut self, input: &[u8], at: &mut usize) {
+        let (mut next, mut passed) = (*at, 0);
+        let [mut this, mut other] = [0, 0];
+        while passed < self.headers_owed
+            && let Some((len, body)) = short_header(input, next, b'$')
+            && body + len + 2 <= input.len()
+        {
+            (this, other) = (other, this + len as u64);
+            next = body + len + 2;
+            passed += 1;
+        }
+        *at = next;
+        self.headers_owed -= passed;
+        self.reply.leaves += passed;
+        let parity = (self.reply.leaves % 2) as usize;
+        self.reply.payload[parity] += this;
+        self.reply.payload[1 - parity] += other;
+    }
+
+    fn read_line(&mut self, input: &[u8], at: &mut usize) -> bool {
+        if self.line_len == 0 {
+            self.line.clear();
+        }
+        let rest = &input[*at..];
+        let lf = memchr(b'\n', rest);
+        let part = &rest[..lf.map_or(rest.len(), |lf| lf + 1)];
+        self.line.extend_from_slice(&part[..part.len().min(MAX_REPLY_TEXT - self.line.len())]);
+        self.line_len += part.len() as u64;
+        *at += part.len();
+        lf.is_some()
+    }
+
+    /// Accounts for the line just read, and returns its kind and number of children.
+    fn take_header(&mut self, keep_text: bool, is_outermost: bool) -> Option<(Kind, u64)> {
+        let line_len = std::mem::take(&mut self.line_len);
+        let content_len = line_len.checked_sub(3)?;
+        let (&marker, content) = self.line.split_first()?;
+        let content = &content[..content.len().min(content_len as usize)];
+        self.reply.wire += line_len;
+        self.headers_owed -= 1;
+        let (kind, leaf_len) = match marker {
+            b'+' | b'-' | b',' | b'#' | b'(' => {
+                if keep_text {
+                    self.text.extend_from_slice(content);
+                }
+                match marker {
+                    b'+' => (Kind::Status, content_len),
+                    b'-' => (Kind::Error, content_len),
+                    _ => (Kind::Text, content_len),
+                }
+            }
+            b':' => {
+                self.reply.integer = parse_integer(content).unwrap_or_default();
+                (Kind::Integer, 0)
+            }
+            b'_' => (Kind::Null, 0),
+            b'$' | b'*' if content == b"-1" => (Kind::Null, 0),
+            b'$' | b'=' | b'!' => {
+                let len = declared_len(content)?;
+                self.body_owed = len + 2;
+                self.text_owed = if keep_text { len.min(MAX_REPLY_TEXT as u64) } else { 0 };
+                (if marker == b'!' { Kind::Error } else { Kind::Text }, len)
+            }
+            _ => {
+                let (kind, children) = match (marker, declared_len(content)?) {
+                    (b'*' | b'~', len) => (Kind::Array, len),
+                    (b'%', len) => (Kind::Map, len * 2),
+                    (b'>', len) => (Kind::Push, len),
+                    (b'|', len) => (Kind::Attribute, len * 2),
+                    _ => return None,
+                };
+                // Redis 7 puts a push in the midst of EXEC's array without counting it there.
+                let uncounted = !is_outermost && matches!(kind, Kind::Push | Kind::Attribute);
+                self.headers_owed =
+                    self.headers_owed.checked_add(children + u64::from(uncounted))?;
+                return Some((kind, children));
+            }
+        };
+        self.reply.payload[(self.reply.leaves % 2) as usize] += leaf_len;
+        self.reply.leaves += 1;
+        Some((kind, 0))
+    }
+}
+
+/// A length that sums can hold. No server declares anything near the limit.
+fn declared_len(digits: &[u8]) -> Option<u64> {
+    u64::try_from(parse_integer(digits)?).ok().filter(|len| *len < 1 << 48)
+}

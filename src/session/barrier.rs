@@ -1,0 +1,116 @@
+//! The one place where a request waits: for earlier replies, or for the answer to our own question.
+//!
+//! The request stays in the lane, later input collects in a backlog, and replies keep flowing.
+//! After each batch of replies the request is dispatched afresh, so nothing records why it waits.
+//! The client is still read meanwhile: a close must be noticed, and a client that writes its whole
+//! pipeline first must not be stalled. So every reason to wait has a safe way to go on without.
+
+use super::{Context, Pairing, Session, lane::Gate};
+use crate::command::Control;
+use bytes::{Buf, BytesMut};
+
+/// The backlog at which waiting is given up.
+const MAX_BACKLOG: usize = 8 << 20;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    MayWait,
+    MustGo,
+}
+
+#[derive(Default)]
+pub struct Barrier {
+    /// Input behind the request that waits, if one does.
+    backlog: Option<BytesMut>,
+    /// The last request sets a flag for the next one, so nothing may come between or be left out.
+    pub follows_prefix: bool,
+}
+
+impl Barrier {
+    #[inline(always)]
+    pub fn is_up(&self) -> bool {
+        self.backlog.is_some()
+    }
+}
+
+impl Session {
+    /// Takes client input, and returns what can go upstream without a copy.
+    pub(super) fn admit<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        let Some(backlog) = &mut self.barrier.backlog else {
+            let (output, waiting_at) = self.read_requests(input, Patience::MayWait, cx);
+            self.barrier.backlog = waiting_at.map(|at| input[at..].into());
+            return output;
+        };
+        backlog.extend_from_slice(input);
+        if backlog.len() > MAX_BACKLOG {
+            self.abandon_barrier(cx);
+        }
+        &[]
+    }
+
+    pub(super) fn retry_barrier(&mut self, cx: &mut Context) {
+        self.resume(Patience::MayWait, cx);
+    }
+
+    pub(super) fn abandon_barrier(&mut self, cx: &mut Context) {
+        self.resume(Patience::MustGo, cx);
+    }
+
+    /// Whether the request that just ended may go now. If not, it has been moved to the lane.
+    pub(super) fn clear_barrier(
+        &mut self,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &mut Context,
+    ) -> bool {
+        let may_go = match self.call.spec().control {
+            Some(Control::Auth) => self.clear_login(patience, cx),
+            Some(Control::Hello) if self.fifo.open_args().has("AUTH") => {
+                self.clear_login(patience, cx)
+            }
+            Some(Control::Multi) => self.clear_transaction(gate, at, patience, cx),
+            None if self.is_delete() => self.clear_delete(gate, at, patience, cx),
+            _ => true,
+        };
+        if !may_go {
+            gate.hold(&mut self.to_upstream, at);
+        }
+        may_go
+    }
+
+    /// Whether a question or a reply of our own would be safe at this point of the stream.
+    pub(super) fn may_speak(&self) -> bool {
+        self.pairing == Pairing::Paired
+            && self.fifo.is_settled()
+            && !self.mirror.in_multi
+            && !self.mirror.subscriptions.any()
+            && !self.barrier.follows_prefix
+    }
+
+    /// Redis 8 sends no reply to a failed login while any other output is pending.
+    fn clear_login(&mut self, patience: Patience, cx: &mut Context) -> bool {
+        if self.pairing == Pairing::Paired && !self.fifo.is_empty() && patience == Patience::MayWait
+        {
+            return false;
+        }
+        if !self.fifo.is_empty() || self.mirror.may_get_pushes || self.mirror.subscriptions.any() {
+            self.end_pairing(cx);
+        }
+        true
+    }
+
+    fn resume(&mut self, patience: Patience, cx: &mut Context) {
+        let Some(mut backlog) = self.barrier.backlog.take() else { return };
+        let mut waiting_at = Some(0);
+        if self.dispatch(&mut Gate::new(&backlog), 0, patience, cx) {
+            let output;
+            (output, waiting_at) = self.read_requests(&backlog, patience, cx);
+            self.to_upstream.ready.extend_from_slice(output);
+        }
+        self.barrier.backlog = waiting_at.map(|at| {
+            backlog.advance(at);
+            backlog
+        });
+    }
+}

@@ -1,0 +1,228 @@
+//! The requests that await replies, in order, with their keys and options packed alongside.
+//!
+//! A client may write a whole pipeline before it reads anything, so a full FIFO must never pause
+//! requests. Past [`DETAILED_BYTES`] it keeps only a count of ordinary ones; past [`MAX_BYTES`]
+//! the session stops pairing.
+
+use crate::{
+    command::{Args, Catalog, Spec},
+    detect::{Micros, Request},
+};
+use std::collections::VecDeque;
+
+const DETAILED_BYTES: usize = 8 << 20;
+const MAX_BYTES: usize = 16 << 20;
+
+/// What an idle connection keeps: enough for a pipeline of 32 to allocate nothing.
+const IDLE_ENTRIES: usize = 32;
+const IDLE_RECORD_BYTES: usize = 2048;
+
+/// Where a reply comes from, and whether the client sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Origin {
+    /// The client's own request, answered by the server.
+    Forwarded,
+    /// A run of such requests, as many as the entry's `values`, that were counted when sent.
+    Unmeasured,
+    /// An unknown command sent in place of a refused one. The entry's bytes replace its error.
+    StandIn,
+    /// Nothing was sent. The entry's bytes are the reply.
+    Local,
+    /// Our own question, whose answer the client never sees.
+    Internal(Question),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Question {
+    MayDel,
+    MayUnlink,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Entry {
+    pub origin: Origin,
+    pub spec: &'static Spec,
+    pub sent: Micros,
+    pub wire: u64,
+    pub keyed_wire: u64,
+    pub keys: u32,
+    /// How many values it brought; for a subscription, how many channels it names.
+    pub values: u32,
+    pub counted: bool,
+    record_bytes: u32,
+}
+
+impl Entry {
+    #[inline(always)]
+    pub fn new(origin: Origin, spec: &'static Spec, sent: Micros) -> Self {
+        Self {
+            origin,
+            spec,
+            sent,
+            wire: 0,
+            keyed_wire: 0,
+            keys: 0,
+            values: 0,
+            counted: false,
+            record_bytes: 0,
+        }
+    }
+
+    #[inline(always)]
+    pub fn request<'a>(&self, args: Args<'a>) -> Request<'a> {
+        let Self { spec, keys, values, wire, keyed_wire, counted, .. } = *self;
+        Request { spec, args, keys, values, wire, keyed_wire, counted }
+    }
+
+    /// Whether the connection's state is in doubt until its reply comes.
+    #[inline(always)]
+    fn unsettles(&self) -> bool {
+        self.spec.control.is_some() || matches!(self.origin, Origin::Internal(_))
+    }
+}
+
+#[derive(Default)]
+pub struct Fifo {
+    entries: VecDeque<Entry>,
+    /// The entries' records from `head` to `open`, and then those of the request being read.
+    records: Vec<u8>,
+    head: usize,
+    open: usize,
+    unsettling: usize,
+}
+
+impl Fifo {
+    #[inline(always)]
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    /// Whether no reply is due that could change the login, the database or the transaction.
+    #[inline(always)]
+    pub fn is_settled(&self) -> bool {
+        self.unsettling == 0
+    }
+
+    #[inline(always)]
+    pub fn has_room_for_detail(&self) -> bool {
+        self.bytes() < DETAILED_BYTES
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.bytes() >= MAX_BYTES
+    }
+
+    pub fn has_own_entries(&self) -> bool {
+        self.entries.iter().any(|entry| matches!(entry.origin, Origin::Local | Origin::Internal(_)))
+    }
+
+    /// Where to append the records of the request being read.
+    #[inline(always)]
+    pub fn records_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.records
+    }
+
+    /// The records of the request being read.
+    #[inline(always)]
+    pub fn open_records(&mut self) -> &mut [u8] {
+        &mut self.records[self.open..]
+    }
+
+    #[inline(always)]
+    pub fn open_args(&self) -> Args<'_> {
+        Args(&self.records[self.open..])
+    }
+
+    pub fn drop_open_records(&mut self) {
+        self.records.truncate(self.open);
+        self.reclaim();
+    }
+
+    /// Adds the request that was being read.
+    #[inline(always)]
+    pub fn push_open(&mut self, entry: Entry) {
+        let record_bytes = (self.records.len() - self.open) as u32;
+        self.open = self.records.len();
+        self.push_bare(Entry { record_bytes, ..entry });
+    }
+
+    /// Adds an entry with these bytes, in place of the request that was being read.
+    pub fn push_with(&mut self, entry: Entry, bytes: &[u8]) {
+        self.records.truncate(self.open);
+        self.records.extend_from_slice(bytes);
+        self.push_open(entry);
+    }
+
+    /// Adds an entry without records, ahead of the request being read.
+    #[inline(always)]
+    pub fn push_bare(&mut self, entry: Entry) {
+        self.unsettling += usize::from(entry.unsettles());
+        self.entries.push_back(entry);
+    }
+
+    pub fn push_unmeasured(&mut self) {
+        match self.entries.back_mut() {
+            Some(run) if run.origin == Origin::Unmeasured && run.values < u32::MAX => {
+                run.values += 1
+            }
+            _ => self.push_bare(Entry {
+                values: 1,
+                ..Entry::new(Origin::Unmeasured, Catalog::other(), 0)
+            }),
+        }
+    }
+
+    #[inline(always)]
+    pub fn front(&self) -> Option<&Entry> {
+        self.entries.front()
+    }
+
+    /// The bytes of `front`, which must be the first entry.
+    #[inline(always)]
+    pub fn args_of(&self, front: &Entry) -> Args<'_> {
+        Args(&self.records[self.head..self.head + front.record_bytes as usize])
+    }
+
+    /// Removes one request from the front.
+    #[inline(always)]
+    pub fn pop(&mut self) {
+        let Some(front) = self.entries.front_mut() else { return };
+        if front.origin == Origin::Unmeasured && front.values > 1 {
+            front.values -= 1;
+            return;
+        }
+        self.head += front.record_bytes as usize;
+        self.unsettling -= usize::from(front.unsettles());
+        self.entries.pop_front();
+    }
+
+    /// Hands every entry to `visit`, and removes it.
+    pub fn drain(&mut self, mut visit: impl FnMut(&Entry, Args)) {
+        while let Some(entry) = self.entries.pop_front() {
+            visit(&entry, self.args_of(&entry));
+            self.head += entry.record_bytes as usize;
+        }
+        self.unsettling = 0;
+        self.reclaim();
+    }
+
+    /// Reuses the space of answered requests, and frees what a deep pipeline left behind.
+    #[inline]
+    pub fn reclaim(&mut self) {
+        if self.head >= self.records.len() - self.head {
+            self.records.drain(..self.head);
+            self.open -= std::mem::take(&mut self.head);
+        }
+        if self.entries.is_empty() && self.entries.capacity() > IDLE_ENTRIES {
+            self.entries = VecDeque::new();
+        }
+        if self.records.is_empty() && self.records.capacity() > IDLE_RECORD_BYTES {
+            self.records = Vec::new();
+        }
+    }
+
+    #[inline(always)]
+    fn bytes(&self) -> usize {
+        self.entries.len() * size_of::<Entry>() + (self.open - self.head)
+    }
+}

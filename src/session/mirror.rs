@@ -1,0 +1,161 @@
+//! The state of the connection as the server has it, followed from its replies.
+
+use super::{Context, subscriptions::Subscriptions};
+use crate::{
+    command::{Args, Control},
+    detect::{Caller, CallerIndex, Observer, Tally},
+    resp::is_option,
+};
+use std::sync::Arc;
+
+pub struct Mirror {
+    /// The database that the server confirmed.
+    pub db: u32,
+    /// The database of the newest request, if every SELECT before it succeeds.
+    pub asked_db: u32,
+    /// The server has run a command that it refuses to strangers.
+    pub logged_in: bool,
+    pub in_multi: bool,
+    watching: bool,
+    pub resp3: bool,
+    /// Tracking was asked for, so a push may be pending at any time.
+    pub may_get_pushes: bool,
+    pub subscriptions: Subscriptions,
+    caller: Arc<Caller>,
+    caller_index: CallerIndex,
+    /// The tally that `caller_index` is good for.
+    enrolled_in: u64,
+}
+
+impl Mirror {
+    pub fn new(caller: Caller) -> Self {
+        Self {
+            db: 0,
+            asked_db: 0,
+            logged_in: false,
+            in_multi: false,
+            watching: false,
+            resp3: false,
+            may_get_pushes: false,
+            subscriptions: Subscriptions::default(),
+            caller: Arc::new(caller),
+            caller_index: CallerIndex::UNLISTED,
+            enrolled_in: 0,
+        }
+    }
+
+    pub fn in_transaction(&self) -> bool {
+        self.in_multi || self.watching
+    }
+
+    #[inline(always)]
+    pub fn enrol(&mut self, tally: &mut Tally) {
+        if self.enrolled_in != tally.epoch() {
+            (self.enrolled_in, self.caller_index) = (tally.epoch(), tally.enrol(&self.caller));
+        }
+    }
+
+    /// An observer for the request whose reply has come.
+    #[inline(always)]
+    pub fn at_reply<'a>(&'a self, cx: &'a mut Context) -> Observer<'a> {
+        Observer {
+            table: &cx.shared.keys,
+            tally: cx.tally,
+            now: cx.now,
+            db: self.db,
+            caller: &self.caller,
+            caller_index: self.caller_index,
+        }
+    }
+
+    /// An observer for the request just read.
+    pub fn at_request<'a>(&'a self, cx: &'a mut Context) -> Observer<'a> {
+        Observer { db: self.asked_db, ..self.at_reply(cx) }
+    }
+
+    /// Notes what is asked for, ahead of the reply.
+    pub fn asked(&mut self, control: Control, args: Args) {
+        match control {
+            Control::Select => self.asked_db = database(args).unwrap_or(self.asked_db),
+            Control::Reset => self.asked_db = 0,
+            Control::Client if is_option(args.word(0), "TRACKING") => self.may_get_pushes = true,
+            _ => {}
+        }
+    }
+
+    /// Follows a command that the server ran, or rejected.
+    pub fn ran(&mut self, control: Control, args: Args, succeeded: bool, tally: &mut Tally) {
+        let is_subcommand = |name| control == Control::Client && is_option(args.word(0), name);
+        match control {
+            // Even a rejected EXEC ends the transaction.
+            Control::Exec => {
+                (self.in_multi, self.watching) = (false, self.watching && !self.in_multi)
+            }
+            // Redis 7.0 rejects this, but the client has said what it is all the same.
+            _ if is_subcommand("SETINFO") => match args.word(1) {
+                which if is_option(which, "LIB-NAME") => {
+                    self.edit_caller().library = args.word(2).into()
+                }
+                which if is_option(which, "LIB-VER") => {
+                    self.edit_caller().library_version = args.word(2).into()
+                }
+                _ => {}
+            },
+            _ if !succeeded => {}
+            _ if is_subcommand("SETNAME") => self.edit_caller().name = args.word(1).into(),
+            Control::Select => self.db = database(args).unwrap_or(self.db),
+            Control::Auth => self.log_in(args.word(0)),
+            Control::Hello => self.greet(args),
+            Control::Multi => self.in_multi = true,
+            Control::Discard => (self.in_multi, self.watching) = (false, false),
+            Control::Watch => self.watching = true,
+            Control::Unwatch => self.watching = false,
+            Control::Quit => self.logged_in = false,
+            Control::Reset => {
+                let caller =
+                    Caller { name: Box::default(), user: Box::default(), ..(*self.caller).clone() };
+                let Self { asked_db, may_get_pushes, .. } = *self;
+                // A later request may have asked for either.
+                *self = Self { asked_db, may_get_pushes, ..Self::new(caller) };
+            }
+            _ => {}
+        }
+        self.enrol(tally);
+    }
+
+    /// Follows a command whose reply will not be seen, as far as naming the caller and draining
+    /// need. What earlier replies are read by, and what must be confirmed, stays as it is.
+    pub fn assume(&mut self, control: Control, args: Args, tally: &mut Tally) {
+        let kept = (self.db, self.logged_in, self.resp3, std::mem::take(&mut self.subscriptions));
+        self.ran(control, args, true, tally);
+        (self.db, self.logged_in, self.resp3, self.subscriptions) = kept;
+    }
+
+    fn greet(&mut self, args: Args) {
+        let mut words = args.words();
+        self.resp3 = words.next().map_or(self.resp3, |version| version == b"3");
+        self.logged_in = true;
+        while let (Some(option), Some(value)) = (words.next(), words.next()) {
+            if is_option(option, "AUTH") {
+                self.log_in(value);
+                words.next();
+            } else if is_option(option, "SETNAME") {
+                self.edit_caller().name = value.into();
+            }
+        }
+    }
+
+    fn log_in(&mut self, user: &[u8]) {
+        self.logged_in = true;
+        self.edit_caller().user = if user == b"default" { Box::default() } else { user.into() };
+    }
+
+    fn edit_caller(&mut self) -> &mut Caller {
+        self.enrolled_in = 0;
+        Arc::make_mut(&mut self.caller)
+    }
+}
+
+fn database(args: Args) -> Option<u32> {
+    u32::try_from(args.integer(0)?).ok()
+}

@@ -1,0 +1,204 @@
+//! One client and its upstream connection: bytes and a time in, bytes out. No I/O and no clock.
+//!
+//! Whatever is not refused or rewritten leaves as the very bytes that came in, usually without a
+//! copy. Requests are paired with replies through a FIFO. Where pairing cannot be kept up, the
+//! session turns *opaque*: replies are relayed unread, and requests are still counted and guarded.
+
+mod barrier;
+mod call;
+mod fifo;
+mod guard;
+mod lane;
+mod mirror;
+mod replies;
+mod requests;
+mod subscriptions;
+mod unlink;
+
+pub use guard::MAX_HELD;
+
+use crate::{
+    command::Catalog,
+    detect::{Caller, KeyTable, Micros, Tally},
+    key::KeyHasher,
+    policy::Policy,
+    resp::RequestFramer,
+};
+use bytes::BytesMut;
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, AtomicUsize},
+    },
+};
+
+/// What all sessions of a proxy have in common.
+pub struct Shared {
+    pub catalog: Catalog,
+    pub policy: Policy,
+    pub keys: KeyTable,
+    /// Counts changes to users' rights, each of which outdates what sessions know about UNLINK.
+    acl_changes: AtomicU64,
+    /// Bytes held for clients that are not known to be logged in.
+    held_for_strangers: Arc<AtomicUsize>,
+}
+
+impl Shared {
+    pub fn new(policy: Policy, hasher: KeyHasher) -> Self {
+        Self {
+            catalog: Catalog::default(),
+            policy,
+            keys: KeyTable::new(hasher),
+            acl_changes: AtomicU64::new(0),
+            held_for_strangers: Arc::default(),
+        }
+    }
+}
+
+/// The world, for the length of one call into a session.
+pub struct Context<'a> {
+    pub shared: &'a Shared,
+    pub tally: &'a mut Tally,
+    pub now: Micros,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Pairing {
+    Paired,
+    /// New requests get no entry, and the session turns opaque when the FIFO runs empty.
+    Ending,
+    Opaque,
+    /// Opaque with an answer to our own question still due, which the client must never see.
+    Broken,
+}
+
+/// What becomes of the client's bytes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Intake {
+    Framed,
+    /// After malformed input: relayed unread.
+    Raw,
+    /// After malformed input with a guard on: dropped, since they could not be judged.
+    Ended,
+}
+
+pub struct Session {
+    pairing: Pairing,
+    intake: Intake,
+    framer: RequestFramer,
+    /// The request that is being read, or is waiting at the barrier.
+    call: call::Call,
+    guard: guard::Guard,
+    barrier: barrier::Barrier,
+    unlink: unlink::Permission,
+    fifo: fifo::Fifo,
+    mirror: mirror::Mirror,
+    replies: replies::Replies,
+    to_upstream: lane::Lane,
+    to_client: lane::Lane,
+}
+
+impl Session {
+    pub fn new(client: IpAddr) -> Self {
+        Self {
+            pairing: Pairing::Paired,
+            intake: Intake::Framed,
+            framer: RequestFramer::default(),
+            call: call::Call::default(),
+            guard: guard::Guard::default(),
+            barrier: barrier::Barrier::default(),
+            unlink: unlink::Permission::default(),
+            fifo: fifo::Fifo::default(),
+            mirror: mirror::Mirror::new(Caller::new(client)),
+            replies: replies::Replies::default(),
+            to_upstream: lane::Lane::default(),
+            to_client: lane::Lane::default(),
+        }
+    }
+
+    /// Takes bytes from the client. Returns bytes to send upstream at once; whatever of them
+    /// cannot be sent belongs in [`Self::upstream_outbox`], which is empty if any are returned.
+    pub fn client_sent<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        cx.tally.traffic.connections.bytes_in += input.len() as u64;
+        self.mirror.enrol(cx.tally);
+        let output = self.admit(input, cx);
+        self.send_local_replies();
+        output
+    }
+
+    /// Takes bytes from the upstream. The counterpart of [`Self::client_sent`].
+    pub fn upstream_sent<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        cx.tally.traffic.connections.bytes_out += input.len() as u64;
+        self.mirror.enrol(cx.tally);
+        let output = self.read_replies(input, cx);
+        if self.barrier.is_up() {
+            self.retry_barrier(cx);
+            if self.has_local_reply_due() {
+                self.to_client.ready.extend_from_slice(output);
+                self.send_local_replies();
+                return &[];
+            }
+        }
+        output
+    }
+
+    /// The client will send no more. Lets go of what was held back, so that the close can follow.
+    pub fn client_closed(&mut self, cx: &mut Context) {
+        self.mirror.enrol(cx.tally);
+        self.abandon_barrier(cx);
+        self.send_local_replies();
+    }
+
+    /// Counts the requests that never got their replies.
+    pub fn close(&mut self, cx: &mut Context) {
+        self.mirror.enrol(cx.tally);
+        self.abandon_entries(cx);
+    }
+
+    /// Bytes waiting to go upstream. The caller removes what it has sent.
+    #[inline]
+    pub fn upstream_outbox(&mut self) -> &mut BytesMut {
+        &mut self.to_upstream.ready
+    }
+
+    /// Bytes waiting to go to the client. The caller removes what it has sent.
+    #[inline]
+    pub fn client_outbox(&mut self) -> &mut BytesMut {
+        &mut self.to_client.ready
+    }
+
+    /// Whether the upstream should be told that no more requests will come.
+    #[inline]
+    pub fn has_ended(&self) -> bool {
+        self.pairing == Pairing::Broken || (self.intake == Intake::Ended && self.fifo.is_empty())
+    }
+
+    /// Whether every request is known to have been answered.
+    pub fn owes_nothing(&self) -> bool {
+        self.pairing == Pairing::Paired && self.fifo.is_empty()
+    }
+
+    /// Whether closing now would cut off no request, reply or transaction.
+    pub fn is_at_rest(&self) -> bool {
+        let is_reading = self.intake == Intake::Framed && !self.framer.is_between_requests();
+        let is_busy = self.barrier.is_up() || !self.fifo.is_empty() || self.mirror.in_transaction();
+        !is_reading && !is_busy
+    }
+
+    /// Stops pairing once the requests so far have been answered.
+    fn end_pairing(&mut self, cx: &mut Context) {
+        if self.pairing == Pairing::Paired {
+            self.pairing = Pairing::Ending;
+            if self.fifo.is_empty() {
+                self.go_opaque(cx);
+            }
+        }
+    }
+
+    fn go_opaque(&mut self, cx: &mut Context) {
+        cx.tally.traffic.connections.went_opaque += 1;
+        self.pairing = if self.fifo.has_own_entries() { Pairing::Broken } else { Pairing::Opaque };
+        self.abandon_entries(cx);
+    }
+}

@@ -1,0 +1,248 @@
+//! The client's direction: reads each request, and forwards it or hands it to a guard.
+
+use super::{Context, Intake, Pairing, Session, barrier::Patience, fifo::Origin, lane::Gate};
+use crate::{
+    command::{Args, Control, Effect, Role},
+    resp::{Arg, Begin, Malformed, is_option},
+};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// The most that is kept of one request's keys: room for about 100,000 of the usual length.
+const MAX_RECORD_BYTES: usize = 4 << 20;
+
+enum Progress {
+    Complete,
+    Unfinished,
+    Malformed(Malformed),
+}
+
+impl Session {
+    /// Reads requests until the input ends or one has to wait. Returns what can go upstream without
+    /// a copy, and where the input behind a waiting request starts.
+    pub(super) fn read_requests<'a>(
+        &mut self,
+        input: &'a [u8],
+        patience: Patience,
+        cx: &mut Context,
+    ) -> (&'a [u8], Option<usize>) {
+        let mut gate = Gate::new(input);
+        let mut at = 0;
+        while at < input.len() && self.intake == Intake::Framed {
+            gate.begin_message(at);
+            let progress = self.read_request(input, &mut at, cx);
+            self.call.wire += gate.message_len(at) as u64;
+            match progress {
+                Progress::Complete if self.dispatch(&mut gate, at, patience, cx) => {}
+                Progress::Complete => return (gate.finish(&mut self.to_upstream, at), Some(at)),
+                Progress::Unfinished => self.steer_unfinished(&mut gate, at, cx),
+                Progress::Malformed(malformed) => self.stop_framing(malformed, &mut gate, at, cx),
+            }
+        }
+        self.framer.shrink();
+        let end = if self.intake == Intake::Raw { input.len() } else { at };
+        (gate.finish(&mut self.to_upstream, end), None)
+    }
+
+    #[inline(always)]
+    fn read_request(&mut self, input: &[u8], at: &mut usize, cx: &mut Context) -> Progress {
+        if !self.framer.in_arguments() {
+            match self.framer.begin(input, at) {
+                Begin::Request(count) => self.call.count = count,
+                Begin::Empty => return Progress::Complete,
+                Begin::More => return Progress::Unfinished,
+                Begin::Malformed(malformed) => return Progress::Malformed(malformed),
+            }
+        }
+        let spec = match self.call.named {
+            Some(spec) => spec,
+            None => match self.framer.arg(input, at, true) {
+                Arg::Next { text, .. } => {
+                    let spec = cx.shared.catalog.find(text);
+                    self.call.take_name(spec);
+                    spec
+                }
+                Arg::End | Arg::More => return Progress::Unfinished,
+                Arg::Malformed(malformed) => return Progress::Malformed(malformed),
+            },
+        };
+        loop {
+            let (len, text) = match self.framer.arg(input, at, self.call.layout.wants_text()) {
+                Arg::Next { len, text } => (len, text),
+                Arg::End => {
+                    self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
+                    return Progress::Complete;
+                }
+                Arg::More => return Progress::Unfinished,
+                Arg::Malformed(malformed) => return Progress::Malformed(malformed),
+            };
+            match self.call.layout.take(text) {
+                Role::Key => {
+                    if self.call.keys > 0 {
+                        self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
+                        if self.fifo.open_args().0.len() > MAX_RECORD_BYTES {
+                            let request = self
+                                .call
+                                .entry(Origin::Forwarded, cx.now)
+                                .request(self.fifo.open_args());
+                            self.mirror.at_request(cx).keys_unanswered(&request);
+                            self.call.spill(&mut self.fifo);
+                        }
+                    }
+                    self.call.take_key(text, &mut self.fifo);
+                }
+                Role::Value => self.call.take_value(spec, len, &mut self.fifo),
+                Role::Word => self.call.take_word(spec, text, &mut self.fifo),
+            }
+        }
+    }
+
+    /// Sends a complete request on its way. Returns false if it has to wait at the barrier.
+    #[inline(always)]
+    pub(super) fn dispatch(
+        &mut self,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &mut Context,
+    ) -> bool {
+        let is_ordinary = self.call.named.is_some_and(|spec| {
+            let is_watched_delete =
+                spec.effect == Effect::Delete && cx.shared.policy.watches_deletes();
+            spec.control.is_none() && !is_watched_delete && self.guard.is_clear()
+        });
+        if is_ordinary {
+            gate.pass(&mut self.to_upstream);
+            self.enqueue(cx);
+            self.barrier.follows_prefix = false;
+        } else if !self.dispatch_special(gate, at, patience, cx) {
+            return false;
+        }
+        self.call.reset();
+        true
+    }
+
+    fn dispatch_special(
+        &mut self,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &mut Context,
+    ) -> bool {
+        let mut is_prefix = false;
+        if self.guard.refuses() {
+            self.refuse(gate, at, cx);
+        } else if !self.clear_barrier(gate, at, patience, cx) {
+            return false;
+        } else {
+            gate.pass(&mut self.to_upstream);
+            self.count_hits(cx);
+            if let Some(control) = self.call.spec().control {
+                is_prefix = self.note_control(control, cx);
+            }
+            if self.call.named.is_some() {
+                self.enqueue(cx);
+            }
+        }
+        self.guard = Default::default();
+        self.barrier.follows_prefix = is_prefix;
+        true
+    }
+
+    /// Acts on a control command as it is sent. Returns whether it applies to the next command.
+    fn note_control(&mut self, control: Control, cx: &mut Context) -> bool {
+        let args = self.fifo.open_args();
+        let is_subcommand = |name| is_option(args.word(0), name);
+        self.mirror.asked(control, args);
+        note_acl_change(control, args, cx);
+        if matches!(
+            control,
+            Control::Auth
+                | Control::Hello
+                | Control::Reset
+                | Control::Select
+                | Control::Subscribe(_)
+        ) {
+            self.unlink = Default::default();
+        }
+        let is_prefix =
+            control == Control::Asking || (control == Control::Client && is_subcommand("CACHING"));
+        let ends_pairing = match control {
+            Control::Unpaired => true,
+            Control::Client => is_subcommand("REPLY") && !is_option(args.word(1), "ON"),
+            Control::Script => is_subcommand("DEBUG"),
+            _ => false,
+        };
+        if ends_pairing {
+            self.end_pairing(cx);
+        }
+        is_prefix
+    }
+
+    #[inline(always)]
+    fn enqueue(&mut self, cx: &mut Context) {
+        let entry = self.call.entry(Origin::Forwarded, cx.now);
+        let is_plain = entry.spec.control.is_none() && !entry.spec.blocks && !self.call.spilled;
+        if is_plain && self.pairing == Pairing::Paired && self.fifo.has_room_for_detail() {
+            self.fifo.push_open(entry);
+        } else {
+            self.enqueue_unusual(cx);
+        }
+    }
+
+    fn enqueue_unusual(&mut self, cx: &mut Context) {
+        if self.fifo.is_full() {
+            self.end_pairing(cx);
+        }
+        let mut entry = self.call.entry(Origin::Forwarded, cx.now);
+        let request = entry.request(self.fifo.open_args());
+        let control = entry.spec.control;
+        let is_paired = self.pairing == Pairing::Paired;
+        if is_paired
+            && (control.is_some() || (self.fifo.has_room_for_detail() && !self.call.spilled))
+        {
+            if let Some(Control::Subscribe(_) | Control::Unsubscribe(_)) = control {
+                entry.values = self.call.count - 1;
+            }
+            if entry.spec.blocks && self.fifo.is_settled() && !self.mirror.in_multi {
+                self.mirror.at_request(cx).sent(&request);
+                entry.counted = true;
+            }
+            return self.fifo.push_open(entry);
+        }
+        self.mirror.at_request(cx).unanswered(&request);
+        if let Some(control) = control {
+            self.mirror.assume(control, request.args, cx.tally);
+        }
+        self.fifo.drop_open_records();
+        if is_paired {
+            self.fifo.push_unmeasured();
+        }
+    }
+
+    /// Leaves it to the server to word the error, and to close.
+    #[cold]
+    fn stop_framing(&mut self, malformed: Malformed, gate: &mut Gate, at: usize, cx: &mut Context) {
+        cx.tally.traffic.connections.malformed += 1;
+        let is_guarded = cx.shared.policy.refuses();
+        self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
+        if self.guard.refuses() {
+            self.refuse(gate, at, cx);
+        } else if is_guarded && malformed == Malformed::Ambiguous {
+            gate.discard(&mut self.to_upstream, at);
+        } else {
+            gate.pass(&mut self.to_upstream);
+        }
+        self.guard = Default::default();
+        self.intake = if is_guarded { Intake::Ended } else { Intake::Raw };
+        self.end_pairing(cx);
+    }
+}
+
+/// Called both as such a command is sent and as it is answered: it takes effect in between.
+pub(super) fn note_acl_change(control: Control, args: Args, cx: &Context) {
+    if control == Control::Acl
+        && ["SETUSER", "LOAD"].iter().any(|name| is_option(args.word(0), name))
+    {
+        cx.shared.acl_changes.fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,245 @@
+//! Sends DEL as UNLINK, but only where this connection is known to be allowed both.
+//!
+//! ACLs and `rename-command` treat the two apart, even key by key. So the session first tries both
+//! on a *prefix* plus a random suffix, a key that does not exist. Only a pattern that ends in `*`
+//! can admit such a key, so the answer holds for every key with that prefix. The first prefix is the
+//! real key; later ones are what the keys deleted so far have in common, which soon is all that the
+//! user may touch, without provoking the denials that a guess would leave in the ACL log.
+
+use super::{
+    Context, Pairing, Session,
+    barrier::Patience,
+    fifo::{Entry, Origin, Question},
+    lane::Gate,
+};
+use crate::{
+    command::{Catalog, Control},
+    config::Mode,
+    detect::{Micros, SECOND},
+    resp::{Arg, Begin, RequestFramer, encode_command},
+};
+use std::sync::atomic::Ordering::Relaxed;
+
+/// How long a yes is trusted, and so how long a change of rights made around the proxy can go unseen.
+const TRUSTED_FOR: Micros = 2 * SECOND;
+/// How long a no is remembered. It only costs a rewrite, while asking again fills the ACL log.
+const DENIED_FOR: Micros = 60 * SECOND;
+
+const MAX_PREFIXES: usize = 8;
+const MAX_PREFIX_BYTES: usize = 128;
+
+/// What is known of one login's rights.
+#[derive(Default)]
+pub struct Permission(Option<Box<Knowledge>>);
+
+#[derive(Default)]
+struct Knowledge {
+    /// Prefixes under which both commands worked, and until when that is trusted.
+    allowed: Vec<(Vec<u8>, Micros)>,
+    denied: Vec<Vec<u8>>,
+    /// When `denied` is forgotten.
+    denied_until: Micros,
+    /// The prefix being tried, and whether DEL has passed.
+    asking: Option<(Vec<u8>, bool)>,
+    acl_changes: u64,
+}
+
+enum Verdict {
+    Allowed,
+    Denied,
+    Ask(Vec<u8>),
+}
+
+fn common_prefix<'a>(a: &'a [u8], b: &[u8]) -> &'a [u8] {
+    &a[..a.iter().zip(b).take_while(|(a, b)| a == b).count()]
+}
+
+impl Permission {
+    /// Takes the answer to a question. A cluster's redirect comes after its check of rights.
+    pub fn answered(&mut self, question: Question, error: Option<&[u8]>, now: Micros) {
+        let passed =
+            error.is_none_or(|text| text.starts_with(b"MOVED ") || text.starts_with(b"ASK "));
+        let Some(known) = &mut self.0 else { return };
+        let Some((prefix, del_passed)) = known.asking.take() else { return };
+        match (question, del_passed, passed) {
+            (Question::MayDel, ..) => known.asking = Some((prefix, passed)),
+            (Question::MayUnlink, true, true) => {
+                known.allowed.retain(|(narrower, _)| !narrower.starts_with(&prefix));
+                known.allowed.truncate(MAX_PREFIXES - 1);
+                known.allowed.insert(0, (prefix, now + TRUSTED_FOR));
+            }
+            (Question::MayUnlink, ..) => {
+                known.allowed.retain(|(wider, _)| !prefix.starts_with(wider));
+                // With nothing else to go on, a refused UNLINK beside a working DEL is refused anywhere.
+                let is_general = del_passed && known.allowed.is_empty();
+                known
+                    .denied
+                    .extend(std::iter::repeat_n(prefix, if is_general { MAX_PREFIXES } else { 1 }));
+                known.denied_until = now + DENIED_FOR;
+            }
+        }
+    }
+
+    fn verdict(&mut self, prefix: &[u8], cx: &Context) -> Verdict {
+        let known = self.0.get_or_insert_default();
+        let acl_changes = cx.shared.acl_changes.load(Relaxed);
+        if known.acl_changes != acl_changes {
+            **known = Knowledge { acl_changes, ..Knowledge::default() };
+        }
+        if known.denied_until <= cx.now {
+            known.denied.clear();
+        }
+        let mut covering = known.allowed.iter().filter(|(allowed, _)| prefix.starts_with(allowed));
+        if covering.clone().any(|(_, until)| cx.now < *until) {
+            return Verdict::Allowed;
+        }
+        if let Some((expired, _)) = covering.next() {
+            return Verdict::Ask(expired.clone());
+        }
+        // What is denied under a prefix is denied under any shorter one.
+        let is_open =
+            |candidate: &&[u8]| !known.denied.iter().any(|denied| denied.starts_with(candidate));
+        let widened = known.allowed.iter().map(|(allowed, _)| common_prefix(prefix, allowed));
+        match widened.chain([prefix]).filter(is_open).min_by_key(|candidate| candidate.len()) {
+            Some(candidate) if known.denied.len() < MAX_PREFIXES => Verdict::Ask(candidate.into()),
+            _ => Verdict::Denied,
+        }
+    }
+}
+
+impl Session {
+    pub(super) fn is_delete(&self) -> bool {
+        self.call.spec().name == "DEL"
+    }
+
+    /// Rewrites the DEL that just ended, if a rule says so and it is safe. Returns false to wait.
+    pub(super) fn clear_delete(
+        &mut self,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &mut Context,
+    ) -> bool {
+        let shared = cx.shared;
+        let keys = self.fifo.open_args().keys();
+        let is_wanted =
+            shared.policy.unlink_rules(keys.clone()).any(|(_, mode, _)| mode == Mode::Enforce);
+        let is_intact =
+            !self.call.spilled && !self.guard.is_released() && self.pairing == Pairing::Paired;
+        let mut is_rewritten = false;
+        // One ACL selector must admit all the keys of a command, so they go by one prefix.
+        if let Some(prefix) =
+            keys.reduce(|a, b| common_prefix(a, b)).filter(|_| is_wanted && is_intact)
+        {
+            let verdict = self.unlink.verdict(&prefix[..prefix.len().min(MAX_PREFIX_BYTES)], cx);
+            if matches!(verdict, Verdict::Allowed) {
+                gate.hold(&mut self.to_upstream, at);
+                is_rewritten = self.rewrite_held_delete();
+            } else if self.await_permission(verdict, gate, at, patience, cx) {
+                return false;
+            }
+        }
+        for (rule, mode, key) in shared.policy.unlink_rules(self.fifo.open_args().keys()) {
+            let enforced = is_rewritten && mode == Mode::Enforce;
+            self.mirror.at_request(cx).rule_hit(rule, enforced, self.call.spec(), Some(key), None);
+        }
+        true
+    }
+
+    /// Nothing can be asked inside MULTI, so ask ahead of it for a DEL that has arrived with it.
+    pub(super) fn clear_transaction(
+        &mut self,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &mut Context,
+    ) -> bool {
+        if !cx.shared.policy.unlinks()
+            || self.pairing != Pairing::Paired
+            || self.guard.is_released()
+        {
+            return true;
+        }
+        let shared = cx.shared;
+        let mut verdict = Verdict::Allowed;
+        scan_queued_deletes(gate.after(at), &shared.catalog, |key| {
+            let is_wanted = || {
+                shared
+                    .policy
+                    .unlink_rules([key].into_iter())
+                    .any(|(_, mode, _)| mode == Mode::Enforce)
+            };
+            if !matches!(verdict, Verdict::Ask(_)) && is_wanted() {
+                verdict = self.unlink.verdict(&key[..key.len().min(MAX_PREFIX_BYTES)], cx);
+            }
+        });
+        !self.await_permission(verdict, gate, at, patience, cx)
+    }
+
+    /// Asks what `verdict` leaves open, as soon as that is safe. Returns whether to wait.
+    fn await_permission(
+        &mut self,
+        verdict: Verdict,
+        gate: &mut Gate,
+        at: usize,
+        patience: Patience,
+        cx: &Context,
+    ) -> bool {
+        let (Verdict::Ask(prefix), Patience::MayWait) = (verdict, patience) else { return false };
+        if !self.may_speak() {
+            return !self.fifo.is_settled();
+        }
+        gate.hold(&mut self.to_upstream, at);
+        let suffix = format!(":respguard-probe:{:032x}", fastrand::u128(..));
+        let key = [&prefix, suffix.as_bytes()].concat();
+        for (command, question) in [("DEL", Question::MayDel), ("UNLINK", Question::MayUnlink)] {
+            self.to_upstream.ready.extend_from_slice(&encode_command(&[command.as_bytes(), &key]));
+            self.fifo.push_bare(Entry::new(Origin::Internal(question), Catalog::other(), cx.now));
+        }
+        self.unlink.0.get_or_insert_default().asking = Some((prefix, false));
+        true
+    }
+
+    /// Replaces the name and nothing else. A name that is quoted or otherwise odd is left alone.
+    fn rewrite_held_delete(&mut self) -> bool {
+        let held = &self.to_upstream.held;
+        let (start, old, new): (_, &[u8], &[u8]) = match held.first() {
+            Some(b'*') => {
+                (memchr::memchr(b'\r', held).map_or(0, |cr| cr + 2), b"$3\r\nDEL", b"$6\r\nUNLINK")
+            }
+            _ => (0, b"DEL ", b"UNLINK "),
+        };
+        let end = start + old.len();
+        if !held.get(start..end).is_some_and(|name| name.eq_ignore_ascii_case(old)) {
+            return false;
+        }
+        for part in [&held[..start], new, &held[end..]] {
+            self.to_upstream.ready.extend_from_slice(part);
+        }
+        self.to_upstream.held.clear();
+        true
+    }
+}
+
+/// Hands `visit` each key of each DEL in `input`, up to the end of the transaction.
+fn scan_queued_deletes(input: &[u8], catalog: &Catalog, mut visit: impl FnMut(&[u8])) {
+    let (mut framer, mut at) = (RequestFramer::default(), 0);
+    while let Begin::Request(_) = framer.begin(input, &mut at) {
+        let Arg::Next { text, .. } = framer.arg(input, &mut at, true) else { return };
+        let spec = catalog.find(text);
+        if matches!(
+            spec.control,
+            Some(Control::Exec | Control::Discard | Control::Multi | Control::Reset)
+        ) {
+            return;
+        }
+        loop {
+            match framer.arg(input, &mut at, spec.name == "DEL") {
+                Arg::Next { text, .. } if spec.name == "DEL" => visit(text),
+                Arg::Next { .. } => {}
+                Arg::End => break,
+                Arg::More | Arg::Malformed(_) => return,
+            }
+        }
+    }
+}

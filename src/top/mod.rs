@@ -1,0 +1,89 @@
+//! `respguard top`: a live view in the terminal. It reads the same API as everyone else.
+
+mod detail;
+mod screen;
+mod state;
+
+use crate::admin::{Client, MAX_LIMIT};
+use anyhow::{Context, bail};
+use ratatui::crossterm::event::{self, Event, KeyEventKind};
+use state::{Data, Query, State};
+use std::{
+    io::{self, IsTerminal},
+    sync::mpsc::{self, RecvTimeoutError},
+    time::Duration,
+};
+
+const REFRESH: Duration = Duration::from_secs(1);
+
+/// How soon new data, or the end of the program around us, is noticed.
+const POLL: Duration = Duration::from_millis(50);
+
+/// What a program that shows the view as part of itself adds to it.
+pub struct Host {
+    pub banner: String,
+    /// The view ends when the other end is dropped.
+    pub alive: mpsc::Receiver<()>,
+}
+
+pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
+    if !io::stdout().is_terminal() {
+        bail!(
+            "top needs a terminal\n  help: for a pipe or a script, use `respguard hot` or `respguard big`"
+        );
+    }
+    let mut state = State::new(fetch(&client, Query::default())?);
+    state.banner = host.as_ref().map(|host| host.banner.clone());
+    let (queries, asked) = mpsc::channel();
+    let (answer, answers) = mpsc::channel();
+    // On a thread of its own, so that a slow proxy never freezes the keys.
+    std::thread::spawn(move || {
+        let mut query = Query::default();
+        loop {
+            match asked.recv_timeout(REFRESH) {
+                Ok(changed) => query = changed,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            let _ = answer.send(fetch(&client, query));
+        }
+    });
+
+    let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
+    let is_host_gone = || {
+        host.as_ref()
+            .is_some_and(|host| host.alive.try_recv() == Err(mpsc::TryRecvError::Disconnected))
+    };
+    let mut interact = || -> io::Result<()> {
+        let mut has_changed = true;
+        while !state.has_quit && !is_host_gone() {
+            for answer in answers.try_iter() {
+                state.receive(answer.map_err(|error| error.to_string()));
+                has_changed = true;
+            }
+            if has_changed {
+                terminal.draw(|frame| screen::draw(frame, &state))?;
+            }
+            has_changed = event::poll(POLL)?;
+            if has_changed
+                && let Event::Key(key) = event::read()?
+                && key.kind != KeyEventKind::Release
+            {
+                let before = state.query;
+                state.press(key);
+                if state.query != before {
+                    let _ = queries.send(state.query);
+                }
+            }
+        }
+        Ok(())
+    };
+    let result = interact();
+    Ok(result.and(ratatui::try_restore())?)
+}
+
+/// Asks for far more keys than fit, so that the filter has something to search.
+fn fetch(client: &Client, query: Query) -> anyhow::Result<Data> {
+    let hot = client.hot(query.window_seconds, query.by, MAX_LIMIT / 4)?;
+    Ok(Data { hot, big: client.big(MAX_LIMIT)?, status: client.status()? })
+}

@@ -1,0 +1,18 @@
+//! Real servers, the real binary and raw clients, for the tests and the benchmarks.
+
+// Each of those uses a part of this.
+#![allow(dead_code, unused_imports)]
+
+mod client;
+mod process;
+mod proxy;
+mod server;
+mod wire;
+mod zipf;
+
+pub use client::{Client, command};
+pub use process::{Process, eventually, free_port, get_program};
+pub use proxy::{Proxy, binary};
+pub use server::{Server, each_server};
+pub use wire::Wire;
+pub use zipf::Zipf;

@@ -1,0 +1,111 @@
+//! The real binary, on ports of its own choosing.
+
+use super::{Client, Process, eventually};
+use serde_json::Value;
+use std::{
+    net::SocketAddr,
+    path::Path,
+    process::{Command, Output},
+};
+
+/// The binary, with `home` as its home and no settings from the environment.
+pub fn binary(home: &Path) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_respguard"));
+    command.env_clear().env("HOME", home).current_dir(home);
+    command
+}
+
+pub struct Proxy {
+    pub address: SocketAddr,
+    pub admin: SocketAddr,
+    pub process: Process,
+    token: String,
+}
+
+impl Proxy {
+    pub fn start(upstream: impl ToString, args: &[&str]) -> Self {
+        Self::with_config(upstream, args, "")
+    }
+
+    pub fn with_config(upstream: impl ToString, args: &[&str], config: &str) -> Self {
+        let home = tempfile::tempdir().unwrap();
+        std::fs::write(home.path().join("respguard.toml"), config).unwrap();
+        let mut command = binary(home.path());
+        command.args(["proxy", "--config", "respguard.toml", "--upstream", &upstream.to_string()]);
+        command.args(["--listen", "127.0.0.1:0", "--admin", "127.0.0.1:0"]).args(args);
+        Self::adopt(Process::spawn(&mut command, home))
+    }
+
+    /// Waits until a proxy that is starting has tried its upstream.
+    pub fn adopt(mut process: Process) -> Self {
+        let mut after =
+            |text| process.await_log(text).unwrap_or_else(|| panic!("{}", process.log()));
+        let (address, admin, token_file) =
+            (after("listening on "), after("http://"), after("token in "));
+        after(" upstream ");
+        let token = std::fs::read_to_string(token_file).unwrap_or_default();
+        Self { address: address.parse().unwrap(), admin: admin.parse().unwrap(), process, token }
+    }
+
+    pub fn client(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    pub fn token(&self) -> &str {
+        &self.token
+    }
+
+    pub fn http(&self, path: &str, token: Option<&str>) -> (u16, String) {
+        let client = reqwest::blocking::Client::builder().no_proxy().build().unwrap();
+        let request = client.get(format!("http://{}{path}", self.admin));
+        let response = token
+            .into_iter()
+            .fold(request, |request, token| request.bearer_auth(token))
+            .send()
+            .unwrap();
+        (response.status().as_u16(), response.text().unwrap())
+    }
+
+    pub fn api(&self, path: &str) -> Value {
+        let (status, body) = self.http(&format!("/api/v1/{path}"), Some(&self.token));
+        assert_eq!(status, 200, "{body}");
+        serde_json::from_str(&body).unwrap()
+    }
+
+    /// Waits until all that has been answered so far is in the views.
+    pub fn await_counts(&self) {
+        let marker = format!("marker:{}", fastrand::u64(..));
+        // The second marker starts after the first one's second has ended on every worker.
+        for round in 0..2 {
+            let key = format!("{marker}:{round}");
+            self.client().call(&format!("TYPE {key}"));
+            eventually("the next second", || self.hot_key(&key, 0));
+        }
+    }
+
+    pub fn hot_key(&self, key: &str, db: u32) -> Option<Value> {
+        find_key(&self.api("hot?window=5m&limit=1000"), key, db)
+    }
+
+    pub fn big_key(&self, key: &str, db: u32) -> Option<Value> {
+        find_key(&self.api("big?limit=1000"), key, db)
+    }
+
+    /// Runs one of the commands that read a running proxy, as its user would.
+    pub fn cli(&self, args: &[&str]) -> Output {
+        binary(self.process.folder.path())
+            .args(args)
+            .args(["--admin", &self.admin.to_string()])
+            .output()
+            .unwrap()
+    }
+}
+
+fn find_key(report: &Value, key: &str, db: u32) -> Option<Value> {
+    report["keys"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .find(|row| row["key"] == key && row["db"] == db)
+        .cloned()
+}
