@@ -32,7 +32,8 @@ impl Token {
         let help =
             format!("help: give --data-dir a folder that this user can write, or set {VARIABLE}");
         let usual = default_data_dir().map(|dir| file_in(&dir, admin));
-        let file = data_dir.map(|dir| file_in(dir, admin)).or(usual.clone());
+        let data_dir = data_dir.map(std::path::absolute).transpose()?;
+        let file = data_dir.map(|dir| file_in(&dir, admin)).or(usual.clone());
         let file = file.with_context(|| {
             format!("there is no home folder to keep the admin token in\n  {help}")
         })?;

@@ -13,7 +13,10 @@ pub const MAX_NAME: usize = 1024;
 ///
 /// The seed is random, so that no client can choose keys that collide.
 #[derive(Clone)]
-pub struct KeyHasher(foldhash::SharedSeed);
+pub struct KeyHasher {
+    seed: u64,
+    shared: foldhash::SharedSeed,
+}
 
 impl Default for KeyHasher {
     fn default() -> Self {
@@ -23,16 +26,17 @@ impl Default for KeyHasher {
 
 impl KeyHasher {
     pub fn with_seed(seed: u64) -> Self {
-        Self(foldhash::SharedSeed::from_u64(seed))
+        // The length is hashed by rotating this, so it must not be a number like 0 or 1.
+        let scrambled = fastrand::Rng::with_seed(seed).u64(..);
+        Self { seed: scrambled, shared: foldhash::SharedSeed::from_u64(seed) }
     }
 
     /// `name` must already be [`bounded`].
     #[inline(always)]
     pub fn key<'a>(&self, db: u32, name: &'a [u8]) -> Key<'a> {
-        // Mixed, since the hasher folds its seed into the first bytes of a short name.
-        let seed = (u64::from(db) + 1).wrapping_mul(0x9e37_79b9_7f4a_7c15);
-        let mut hasher = foldhash::quality::FoldHasher::with_seed(seed, &self.0);
+        let mut hasher = foldhash::quality::FoldHasher::with_seed(self.seed, &self.shared);
         hasher.write(name);
+        hasher.write_u32(db);
         Key { hash: hasher.finish(), db, name }
     }
 }

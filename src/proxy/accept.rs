@@ -4,11 +4,13 @@ use super::worker::Worker;
 use crate::upstream::{OUT_OF_DESCRIPTORS, is_out_of_descriptors};
 use std::{
     fs::File,
+    future::poll_fn,
     io::{ErrorKind, Read, Write},
     rc::Rc,
+    task::Poll,
     time::Duration,
 };
-use tokio::{net::TcpListener, time::timeout};
+use tokio::net::TcpListener;
 
 /// How long to let a fault pass, rather than spin on it.
 const PAUSE: Duration = Duration::from_millis(10);
@@ -21,7 +23,9 @@ pub async fn run(worker: Rc<Worker>, listener: TcpListener) {
         match listener.accept().await {
             Ok((client, address)) => worker.assign(client, address.ip()),
             Err(error) if is_out_of_descriptors(&error) && spare.take().is_some() => {
-                if let Ok(Ok((client, _))) = timeout(Duration::ZERO, listener.accept()).await
+                // Polled once, so that no other task runs and takes the descriptor.
+                let waiting = poll_fn(|task| Poll::Ready(listener.poll_accept(task))).await;
+                if let Poll::Ready(Ok((client, _))) = waiting
                     && let Ok(mut client) = client.into_std()
                 {
                     let _ = client.write(&worker.turn_away(OUT_OF_DESCRIPTORS.into()));

@@ -176,7 +176,7 @@ impl Session {
 
     /// Whether every request is known to have been answered.
     pub fn owes_nothing(&self) -> bool {
-        self.pairing == Pairing::Paired && self.fifo.is_empty()
+        self.pairing == Pairing::Paired && self.fifo.is_empty() && self.framer.is_between_requests()
     }
 
     /// Whether closing now would cut off no request, reply or transaction.

@@ -1,0 +1,209 @@
+//! What the API says of big keys. Sizes are shared at once, so no test here has to wait.
+
+use crate::support::{Client, Proxy, Server, each_server, eventually};
+use serde_json::Value;
+
+/// A key's type, bytes and elements: `>` marks a lower bound and `~` an estimate.
+fn size(proxy: &Proxy, key: &str, db: u32) -> String {
+    let Some(row) = proxy.big_key(key, db) else { return "unlisted".into() };
+    let measure = |name: &str| match row[format!("{name}_known")]["certainty"].as_str() {
+        Some("exact") => row[name].to_string(),
+        Some("at_least") => format!(">{}", row[name]),
+        Some(_) => format!("~{}", row[name]),
+        None => "-".into(),
+    };
+    format!("{} {} {}", row["type"].as_str().unwrap(), measure("bytes"), measure("elements"))
+}
+
+/// 6,000 of `pattern`, with `#` as a number of four digits.
+fn many(pattern: &str) -> String {
+    (1000..7000).map(|number| format!(" {}", pattern.replace('#', &number.to_string()))).collect()
+}
+
+/// Runs each step on every server in both protocols, and checks the size of `k` after it.
+/// A step that starts with `!` goes around the proxy.
+fn check(steps: &[(&str, &str)]) {
+    for server in each_server() {
+        let proxy = Proxy::start(server.address, &[]);
+        for protocol in [2, 3] {
+            let mut client = proxy.client();
+            client.call(&format!("HELLO {protocol}; FLUSHALL"));
+            for (commands, expected) in steps {
+                let (direct, through) = commands
+                    .strip_prefix('!')
+                    .map_or(("PING", *commands), |rest| rest.split_once(" | ").unwrap());
+                server.client().call(direct);
+                client.call(through);
+                assert_eq!(
+                    size(&proxy, "k", 0),
+                    *expected,
+                    "{} RESP{protocol}: {commands:.80}",
+                    server.kind
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn strings_are_measured_from_writes_reads_and_lengths() {
+    check(&[
+        ("SET k v*10240", "unlisted"),
+        ("APPEND k v", "string 10241 -"),
+        ("SET k v NX", "string 10241 -"),
+        ("SET k v*20000 XX GET", "string 20000 -"),
+        ("LPUSH k wrong-type", "string 20000 -"),
+        ("SETBIT k 1 1", "string ~20000 -"),
+        ("GETSET k v", "unlisted"),
+        ("SETNX k v*20000", "unlisted"),
+        ("MSET a v k v*30000 b v", "string 30000 -"),
+        ("!SET k v*40000 | MGET a none k b", "string 40000 -"),
+        ("GETDEL k", "unlisted"),
+        ("!SET k v*50000 | GETRANGE k 0 19999", "string >20000 -"),
+        ("STRLEN k", "string 50000 -"),
+        ("!DEL k | GET k", "unlisted"),
+        ("BITOP OR k a; SETRANGE k 99999 v", "string 100000 -"),
+        ("!DEL k; HSET k f v | HGET k f", "unlisted"),
+    ]);
+}
+
+#[test]
+fn a_hash_counts_fields_and_a_sorted_set_counts_members() {
+    check(&[
+        (&format!("!HSET k{} | HGETALL k", many("# v")), "hash 30000 6000"),
+        ("HSET k new value", "hash 30008 6001"),
+        ("HSET k new other", "hash ~30008 6001"),
+        ("MGET k", "hash ~30008 6001"),
+        (&format!("HDEL k{}", many("#")), "unlisted"),
+        (&format!("HSET k{}", many("# v")), "hash >30000 >6000"),
+        ("HKEYS k", "hash >30000 6001"),
+        ("DEL k; HSET k f v*20000", "hash >20001 >1"),
+        ("HSET k f v", "unlisted"),
+        (
+            &format!("!DEL k; ZADD k{} | ZRANGE k 0 5499 WITHSCORES", many("#.5 #")),
+            "zset >22000 >5500",
+        ),
+        ("ZRANGE k 0 -1 WITHSCORES", "zset 24000 6000"),
+        (
+            "ZRANGEBYSCORE k 0 -1; ZRANGEBYSCORE k +inf -inf; ZRANGE k 0 -1 BYSCORE; ZPOPMIN k 0",
+            "zset 24000 6000",
+        ),
+        ("ZPOPMIN k 10; BZPOPMAX none k 0; ZMPOP 1 k MIN COUNT 9", "zset 23920 5980"),
+        ("ZREMRANGEBYRANK k 0 2989", "zset ~11960 2990"),
+        ("ZRANGEBYSCORE k -inf +inf", "zset 11960 2990"),
+        ("ZREMRANGEBYRANK k 0 -1", "unlisted"),
+    ]);
+}
+
+#[test]
+fn lists_sets_and_streams_are_followed_as_they_change() {
+    check(&[
+        (&format!("RPUSH k{}", many("#")), "list 24000 6000"),
+        ("LPUSH k v; LRANGE k 0 9; LINSERT k BEFORE none v", "list 24001 6001"),
+        ("LPOP k; BRPOP none k 0; LMOVE k other LEFT LEFT", "list 23992 5998"),
+        ("LTRIM k 0 2998", "list ~11996 2999"),
+        ("LTRIM k -100 -1", "unlisted"),
+        (&format!("!RPUSH k{} | RPUSH k v", many("#")), "list >1 6101"),
+        (&format!("!SADD s{} | SUNIONSTORE k s", many("#")), "set - 6000"),
+        ("SMEMBERS k", "set 24000 6000"),
+        ("DEL k; SADD k member; SRANDMEMBER k -6000", "unlisted"),
+        ("SORT s STORE k", "list - 6000"),
+        ("DEL k; XADD k 1-1 f v*20000", "stream >20001 >1"),
+        ("XADD k 1-2 f v; XRANGE k - +", "stream 20009 2"),
+        ("XTRIM k MAXLEN 0", "unlisted"),
+    ]);
+}
+
+#[test]
+fn each_command_of_a_transaction_counts_only_if_it_ran() {
+    check(&[
+        ("MULTI; SET k v*20000; DISCARD", "unlisted"),
+        ("MULTI; SET k v*20000; NOPE; EXEC", "unlisted"),
+        ("MULTI; SET a v; SET k v*20000; INCR a; EXEC", "string 20000 -"),
+        ("!SET k v*30000 | MULTI; GET a; MGET a k; PING; EXEC", "string 30000 -"),
+        ("MULTI; GET k; DEL k; EXEC", "unlisted"),
+    ]);
+}
+
+#[test]
+fn keys_move_and_leave_with_the_commands_that_move_and_drop_them() {
+    check(&[
+        ("SET a v*20000; RENAME a k", "string 20000 -"),
+        ("SET a v; RENAMENX a k; COPY a k", "string 20000 -"),
+        ("COPY k b; RENAME a k", "unlisted"),
+        ("COPY b k REPLACE", "string 20000 -"),
+        ("MOVE k 1", "unlisted"),
+        ("SWAPDB 0 1", "string 20000 -"),
+        ("SELECT 1; FLUSHDB; SELECT 0", "string 20000 -"),
+        ("FLUSHDB", "unlisted"),
+        ("SET k v*20000; UNLINK a k", "unlisted"),
+        ("SET k v*20000; EXPIRE k 0", "unlisted"),
+        ("SET k v*20000 EXAT 1", "unlisted"),
+        ("SET k v*20000; EVAL redis.call('del',KEYS[1]) 1 k", "string ~20000 -"),
+        ("EXISTS k", "unlisted"),
+    ]);
+}
+
+#[test]
+fn a_key_leaves_when_it_expires_unless_that_was_called_off() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &[]);
+    proxy.client().call(
+        "MULTI; SET kept v*20000 PX 300; PERSIST kept; SET a v*20000 PX 300; PSETEX b 300 v*20000; \
+         HSET c f v*20000; PEXPIRE c 300; SET d v*20000 PX 300; SET d v*20000 KEEPTTL; EXEC",
+    );
+    eventually("the others to expire", || {
+        (proxy.api("big")["keys"].as_array().unwrap().len() == 1).then_some(())
+    });
+    assert!(proxy.big_key("kept", 0).is_some());
+}
+
+#[test]
+fn a_big_reply_of_small_keys_or_from_a_script_is_not_a_big_key() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &[]);
+    proxy.client().call(
+        "SET k v*6000; MGET k k k; MGET k k; EVAL return(ARGV[1]) 1 k v*50000; INCRBY n 900000",
+    );
+    proxy.await_counts();
+    let report = proxy.api("big");
+    assert_eq!(report["keys"], Value::Array(Vec::new()));
+    let replies = report["replies"].as_array().unwrap().iter();
+    let replies: Vec<_> = replies
+        .map(|reply| format!("{} {} {}", reply["command"], reply["bytes"], reply["count"]))
+        .collect();
+    assert_eq!(replies, ["\"EVAL\" 50000 1", "\"MGET\" 18000 2"]);
+}
+
+#[test]
+fn a_row_has_its_level_and_who_last_read_and_wrote_and_is_logged_once() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &[]);
+    let named = |name| {
+        let mut client: Client = proxy.client();
+        client.call(&format!("CLIENT SETNAME {name}"));
+        client
+    };
+    named("writer").call("SET large v*102400; SET big v*102401; SETRANGE critical 10485760 v");
+    named("reader").call("GET big");
+    let keys = proxy.api("big")["keys"].as_array().unwrap().clone();
+    assert!(keys.iter().all(|row| row["key"] == row["level"] && row["certainty"] == "exact"));
+    assert_eq!(
+        keys.iter().map(|row| &row["source"]).collect::<Vec<_>>(),
+        ["length", "reply", "request"]
+    );
+    assert_eq!(
+        [&keys[1]["last_read"]["client"]["name"], &keys[1]["last_write"]["client"]["name"]],
+        ["reader", "writer"]
+    );
+
+    proxy.await_counts();
+    named("reader").call("GET big");
+    proxy.await_counts();
+    let log = proxy.process.log();
+    assert_eq!(
+        ["large", "big", "critical"].map(|key| log.matches(&format!("key \"{key}\"")).count()),
+        [0, 1, 1],
+        "{log}"
+    );
+}
