@@ -22,6 +22,11 @@ use tokio::{
 /// The most that is read at a time, and so the most that waits for a peer that has stalled.
 const READ_BYTES: usize = 128 << 10;
 
+/// One thread passes on different clients' requests in the order that they came, as Redis would
+/// take them, and two threads do not. Scripts and tests with a few connections lean on that order,
+/// and few clients gain little from a second thread.
+const CLIENTS_KEPT_TOGETHER: usize = 16;
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Phase {
     Serving,
@@ -146,12 +151,12 @@ impl Worker {
         reply
     }
 
-    /// Gives a new client to the worker that has the fewest; in a tie, to this one.
+    /// Keeps a new client while this worker has few, and otherwise gives it to the one with fewest.
     pub fn assign(self: &Rc<Self>, client: TcpStream, address: IpAddr) {
         let loads = &self.monitor.loads;
-        let chosen = (0..loads.len())
-            .min_by_key(|index| (loads[*index].load(Relaxed), *index != self.index));
-        let chosen = chosen.unwrap_or(self.index);
+        let emptiest = (0..loads.len()).min_by_key(|index| loads[*index].load(Relaxed));
+        let is_shared_out = loads[self.index].load(Relaxed) >= CLIENTS_KEPT_TOGETHER;
+        let chosen = emptiest.filter(|_| is_shared_out).unwrap_or(self.index);
         if chosen == self.index {
             loads[chosen].fetch_add(1, Relaxed);
             self.serve(Ok(client), address);

@@ -13,7 +13,7 @@ fn a_row_tells_what_was_done_to_a_key_and_by_whom() {
         let proxy = Proxy::start(server.address, &["--instance", "pod-7", "--threads", "3"]);
         server.client().call("ACL SETUSER shop on >hunter2 ~* +@all");
         // Reconnecting, on whichever thread, leaves it one caller.
-        let reconnects = (0..6).map(|_| proxy.client()).collect::<Vec<_>>();
+        let reconnects = (0..40).map(|_| proxy.client()).collect::<Vec<_>>();
         for mut client in reconnects {
             client.call(
                 "HELLO 3 AUTH shop hunter2 SETNAME web; CLIENT SETINFO LIB-NAME redis-py; GET k",
@@ -23,7 +23,7 @@ fn a_row_tells_what_was_done_to_a_key_and_by_whom() {
         proxy.await_counts();
 
         let row = proxy.hot_key("k", 0).unwrap();
-        let bytes_in = 7 * command("GET k").len() + command("SET k value").len();
+        let bytes_in = 41 * command("GET k").len() + command("SET k value").len();
         assert_eq!(
             fields(
                 &row,
@@ -38,7 +38,7 @@ fn a_row_tells_what_was_done_to_a_key_and_by_whom() {
                     "node"
                 ]
             ),
-            json!([8, 0, 7, 1, {"GET": 7, "SET": 1}, bytes_in, 6 * 3 + 5 + 11, server.address])
+            json!([42, 0, 41, 1, {"GET": 41, "SET": 1}, bytes_in, 40 * 3 + 5 + 11, server.address])
         );
         let clients = row["clients"].as_array().unwrap().iter();
         assert_eq!(
@@ -49,7 +49,7 @@ fn a_row_tells_what_was_done_to_a_key_and_by_whom() {
                 ))
                 .collect::<Value>(),
             json!([
-                ["127.0.0.1", "web", "redis-py", "shop", "pod-7", 6],
+                ["127.0.0.1", "web", "redis-py", "shop", "pod-7", 40],
                 ["127.0.0.1", null, null, "default", "pod-7", 2]
             ])
         );
