@@ -10,10 +10,15 @@
 
 use crate::key::Key;
 use foldhash::HashMap;
+use std::hint::{black_box, select_unpredictable};
 
 const WAYS: usize = 8;
 const BUCKETS: usize = 512;
 const CELLS: usize = 8192;
+const ONES: u64 = u64::from_ne_bytes([1; WAYS]);
+
+/// A key must outscore the weakest in its bucket by this much, or uniform traffic churns the slots.
+const ENTRY_FACTOR: u64 = 4;
 
 /// How many keys can be tracked at once.
 pub const SLOTS: usize = BUCKETS * WAYS;
@@ -89,31 +94,69 @@ pub struct Tracked<'a> {
     pub tags: Vec<(Tag, u64)>,
 }
 
-#[derive(Clone, Default)]
-#[repr(align(64))]
-struct Bucket {
-    hashes: [u64; WAYS],
-    /// How much each key deserves its slot; zero if the slot is free.
-    scores: [u64; WAYS],
+/// A [`Weight`] in half the space. A key with anything near 4 GB in a second gets a slot instead.
+#[derive(Clone, Copy, Default)]
+struct Cell {
+    requests: u32,
+    bytes: u32,
 }
 
-/// Laid out so that a hit touches only the first cache line.
+impl Cell {
+    #[inline(always)]
+    fn new(weight: Weight) -> Self {
+        let narrow = |wide| u32::try_from(wide).unwrap_or(u32::MAX);
+        Self { requests: narrow(weight.requests), bytes: narrow(weight.bytes) }
+    }
+
+    #[inline(always)]
+    fn weight(self) -> Weight {
+        Weight { requests: self.requests.into(), bytes: self.bytes.into() }
+    }
+}
+
+/// All that a miss has to read. The whole table of these fits in the fastest cache.
+#[derive(Clone, Copy, Default)]
+struct Bucket {
+    /// One byte of each way's hash, never zero; or zero if the way is free.
+    marks: u64,
+    /// No cell with a lower score can take a slot. It may lag, since the slots' scores only grow.
+    entry_score: u64,
+}
+
+impl Bucket {
+    /// Its top bit is set, so that no free way is ever a candidate.
+    #[inline(always)]
+    fn mark(hash: u64) -> u64 {
+        hash >> 56 | 0x80
+    }
+
+    /// Sets the top bit of each way's byte that has the key's mark, and now and then of its neighbour.
+    #[inline(always)]
+    fn candidates(&self, hash: u64) -> u64 {
+        let differences = self.marks ^ (Self::mark(hash) * ONES);
+        differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+    }
+}
+
+/// Laid out so that a hit, or a look at its score, touches only the first cache line.
 #[repr(C, align(64))]
 #[derive(Default)]
 struct Slot {
+    hash: u64,
     usage: Usage,
     tags: [(Tag, u32); 2],
+    error_score: u64,
+    error: Weight,
     /// Tells this occupant's spilled tags from those of earlier ones.
     tenancy: u32,
     db: u32,
-    error: Weight,
     name: Vec<u8>,
 }
 
 pub struct Sketch {
     buckets: Box<[Bucket; BUCKETS]>,
     slots: Box<[Slot; SLOTS]>,
-    cells: Box<[Weight; CELLS]>,
+    cells: Box<[Cell; CELLS]>,
     spilled_tags: HashMap<(u32, Tag), u32>,
     tenancies: u32,
     /// What one request is worth in bytes, so that both rankings get an equal say in who is tracked.
@@ -130,7 +173,7 @@ impl Default for Sketch {
         Self {
             buckets: boxed_array(Bucket::default),
             slots: boxed_array(|| Slot { name: Vec::with_capacity(56), ..Slot::default() }),
-            cells: boxed_array(Weight::default),
+            cells: boxed_array(Cell::default),
             spilled_tags: HashMap::with_capacity_and_hasher(SPILLED_TAGS, Default::default()),
             tenancies: 0,
             request_worth: 256,
@@ -142,30 +185,42 @@ impl Sketch {
     #[inline(always)]
     pub fn add(&mut self, key: Key, usage: Usage, tag: Tag) {
         let bucket_index = key.hash as usize % BUCKETS;
-        let score = self.score(usage.weight());
-        let bucket = &mut self.buckets[bucket_index];
-        // Comparing all ways at once costs less than mispredicting which one matches.
-        let matches =
-            (0..WAYS).fold(0, |bits, way| bits | u32::from(bucket.hashes[way] == key.hash) << way);
-        if matches != 0 {
-            let way = matches.trailing_zeros() as usize % WAYS;
-            bucket.scores[way] += score;
-            return self.count(bucket_index * WAYS + way, usage, tag);
+        let bucket = self.buckets[bucket_index];
+        let mut candidates = bucket.candidates(key.hash);
+        while candidates != 0 {
+            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize / 8;
+            if self.slots[slot_index].hash == key.hash {
+                return self.count(slot_index, usage, tag);
+            }
+            candidates &= candidates - 1;
         }
-        let lowest = bucket.scores.into_iter().fold(u64::MAX, u64::min);
         let cell_index = Self::cell_index(key.hash);
-        let raised = self.cells[cell_index] + usage.weight();
-        // Demanding twice the lowest score keeps uniform traffic from churning the slots.
-        if self.score(raised) >= lowest.saturating_mul(2) {
-            self.admit(key, usage, tag, lowest);
-        } else {
-            self.cells[cell_index] = raised;
+        let raised = self.cells[cell_index].weight() + usage.weight();
+        if self.score(raised) >= bucket.entry_score
+            && let Some(slot_index) = self.admit(key, self.score(raised))
+        {
+            return self.count(slot_index, usage, tag);
         }
+        self.cells[cell_index] = Cell::new(raised);
+    }
+
+    /// Loads what [`Self::add`] will need for these keys. Between batches the kernel pushes the
+    /// sketch out of the cache, and in this loop, which has no branch, the misses overlap.
+    #[inline]
+    pub fn warm(&self, hashes: impl Iterator<Item = u64>) {
+        let load = |hash: u64| {
+            let bucket_index = hash as usize % BUCKETS;
+            let candidates = self.buckets[bucket_index].candidates(hash);
+            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize / 8;
+            let slot_index = select_unpredictable(candidates != 0, slot_index, 0) % SLOTS;
+            u64::from(self.cells[Self::cell_index(hash)].requests) ^ self.slots[slot_index].hash
+        };
+        black_box(hashes.map(load).fold(0, |all, loaded| all ^ loaded));
     }
 
     /// An upper bound on the weight of any key that is not tracked.
     pub fn floor(&self) -> Weight {
-        self.cells.iter().copied().fold(Weight::default(), Weight::max)
+        self.cells.iter().map(|cell| cell.weight()).fold(Weight::default(), Weight::max)
     }
 
     pub fn tracked(&self) -> impl Iterator<Item = Tracked<'_>> {
@@ -173,22 +228,20 @@ impl Sketch {
         for (&(tenancy, tag), &requests) in &self.spilled_tags {
             spilled.entry(tenancy).or_default().push((tag, u64::from(requests)));
         }
-        let ways = self.buckets.iter().flat_map(|bucket| bucket.hashes.iter().zip(&bucket.scores));
-        ways.zip(self.slots.iter()).filter(|((_, score), _)| **score > 0).map(
-            move |((&hash, _), slot)| {
-                let mut tags = spilled.remove(&slot.tenancy).unwrap_or_default();
-                let inline = slot.tags.iter().filter(|(_, requests)| *requests > 0);
-                tags.extend(inline.map(|&(tag, requests)| (tag, u64::from(requests))));
-                let key = Key { hash, db: slot.db, name: &slot.name };
-                Tracked { key, usage: slot.usage, error: slot.error, tags }
-            },
-        )
+        let marks = self.buckets.iter().flat_map(|bucket| bucket.marks.to_le_bytes());
+        marks.zip(self.slots.iter()).filter(|(mark, _)| *mark != 0).map(move |(_, slot)| {
+            let mut tags = spilled.remove(&slot.tenancy).unwrap_or_default();
+            let inline = slot.tags.iter().filter(|(_, requests)| *requests > 0);
+            tags.extend(inline.map(|&(tag, requests)| (tag, u64::from(requests))));
+            let key = Key { hash: slot.hash, db: slot.db, name: &slot.name };
+            Tracked { key, usage: slot.usage, error: slot.error, tags }
+        })
     }
 
     /// Forgets everything, and expects traffic with the proportions of `typical`.
     pub fn clear(&mut self, typical: Weight) {
         self.buckets.fill(Bucket::default());
-        self.cells.fill(Weight::default());
+        self.cells.fill(Cell::default());
         self.spilled_tags.clear();
         self.tenancies = 0;
         if let Some(worth) = typical.bytes.checked_div(typical.requests) {
@@ -228,25 +281,38 @@ impl Sketch {
         }
     }
 
+    /// Gives `key` a free slot, or the weakest one if `score` earns it, and returns which.
     #[inline(never)]
-    fn admit(&mut self, key: Key, usage: Usage, tag: Tag, lowest: u64) {
+    fn admit(&mut self, key: Key, score: u64) -> Option<usize> {
         let bucket_index = key.hash as usize % BUCKETS;
-        let error = self.cells[Self::cell_index(key.hash)];
-        let score = self.score(error + usage.weight()).max(1);
-        let bucket = &mut self.buckets[bucket_index];
-        let way = bucket.scores.iter().position(|score| *score == lowest).unwrap_or(0);
-        let slot_index = bucket_index * WAYS + way;
-        let slot = &mut self.slots[slot_index];
-        if lowest > 0 {
-            let cell = &mut self.cells[Self::cell_index(bucket.hashes[way])];
-            *cell = cell.max(slot.error + slot.usage.weight());
+        let first_slot = bucket_index * WAYS;
+        let error = self.cells[Self::cell_index(key.hash)].weight();
+        // Ways fill from the first on.
+        let mut way = WAYS - self.buckets[bucket_index].marks.leading_zeros() as usize / 8;
+        if way == WAYS {
+            let scores = self.slots[first_slot..][..WAYS]
+                .iter()
+                .map(|slot| slot.error_score + self.score(slot.usage.weight()));
+            let lowest;
+            (lowest, way) = scores.zip(0..).min()?;
+            self.buckets[bucket_index].entry_score = lowest * ENTRY_FACTOR;
+            if score < lowest * ENTRY_FACTOR {
+                return None;
+            }
+            let evicted = &self.slots[first_slot + way];
+            let cell = &mut self.cells[Self::cell_index(evicted.hash)];
+            *cell = Cell::new(cell.weight().max(evicted.error + evicted.usage.weight()));
         }
-        (bucket.hashes[way], bucket.scores[way]) = (key.hash, score);
+        let marks = &mut self.buckets[bucket_index].marks;
+        *marks = *marks & !(0xff << (way * 8)) | Bucket::mark(key.hash) << (way * 8);
         self.tenancies = self.tenancies.wrapping_add(1);
+        let error_score = self.score(error);
+        let slot = &mut self.slots[first_slot + way];
         (slot.usage, slot.tags) = Default::default();
-        (slot.tenancy, slot.db, slot.error) = (self.tenancies, key.db, error);
+        (slot.hash, slot.db, slot.tenancy) = (key.hash, key.db, self.tenancies);
+        (slot.error, slot.error_score) = (error, error_score);
         slot.name.clear();
         slot.name.extend_from_slice(key.name);
-        self.count(slot_index, usage, tag);
+        Some(first_slot + way)
     }
 }

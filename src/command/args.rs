@@ -4,6 +4,10 @@
 
 use crate::resp::{is_option, parse_integer};
 
+/// No command whose options matter has more of them, or longer ones than a client's name.
+pub const MAX_WORDS: u32 = 12;
+const MAX_WORD_BYTES: usize = 128;
+
 const HEADER: usize = 8;
 const WORD: u32 = 1 << 31;
 
@@ -20,17 +24,18 @@ pub struct Args<'a>(pub &'a [u8]);
 impl<'a> Args<'a> {
     #[inline(always)]
     pub fn push_key(records: &mut Vec<u8>, name: &[u8]) {
-        Self::push(records, name.len() as u32, name);
+        Self::push(records, name.len() as u64, name);
     }
 
     #[inline]
     pub fn push_word(records: &mut Vec<u8>, word: &[u8]) {
-        Self::push(records, word.len() as u32 | WORD, word);
+        let word = &word[..word.len().min(MAX_WORD_BYTES)];
+        Self::push(records, word.len() as u64 | u64::from(WORD), word);
     }
 
     #[inline(always)]
-    fn push(records: &mut Vec<u8>, tagged_len: u32, text: &[u8]) {
-        records.extend_from_slice(&u64::from(tagged_len).to_le_bytes());
+    fn push(records: &mut Vec<u8>, header: u64, text: &[u8]) {
+        records.extend_from_slice(&header.to_le_bytes());
         records.extend_from_slice(text);
     }
 

@@ -110,47 +110,70 @@ fn is_name_byte(byte: u8) -> bool {
 /// Specs are made once and live as long as the process, so that queues can point at them for free.
 struct Index {
     specs: &'static [Spec],
-    slots: Box<[Option<&'static Spec>; Self::SLOTS]>,
+    slots: Box<[Option<Slot>; Self::SLOTS]>,
+}
+
+#[derive(Clone, Copy)]
+struct Slot {
+    spec: &'static Spec,
+    sample: u64,
+    /// The name's length if the sample is all of it and all letters, so that nothing else can match.
+    settles_len: usize,
+}
+
+/// The first and last bytes of a name, in lower case if they are letters: all of up to eight.
+#[inline(always)]
+fn sample(name: &[u8]) -> u64 {
+    let bytes = match (name.first_chunk(), name.last_chunk(), name) {
+        (Some(first), Some(last), _) => {
+            u64::from(u32::from_le_bytes(*first)) << 32 | u64::from(u32::from_le_bytes(*last))
+        }
+        (_, _, [a, b, c]) => u32::from_le_bytes([*a, *b, *c, 0]).into(),
+        _ => 0,
+    };
+    bytes | 0x2020_2020_2020_2020
 }
 
 impl Index {
     const SLOTS: usize = MAX_COMMANDS * 2;
 
     fn new(first_id: usize, specs: impl Iterator<Item = Spec>) -> Self {
-        let numbered =
-            specs.zip(first_id as u16..).map(|(spec, id)| Spec { id: CommandId(id), ..spec });
-        let specs: &[Spec] = Vec::leak(numbered.collect());
+        let complete =
+            |(spec, id): (Spec, u16)| Spec { id: CommandId(id), plain: spec.plain_shape(), ..spec };
+        let specs: &[Spec] = Vec::leak(specs.zip(first_id as u16..).map(complete).collect());
         let mut slots = Box::new([None; Self::SLOTS]);
         for spec in specs {
-            let mut slot = Self::first_slot(spec.name.as_bytes());
-            while slots[slot].is_some() {
-                slot = (slot + 1) % Self::SLOTS;
+            let name = spec.name.as_bytes();
+            let is_settled =
+                (3..=8).contains(&name.len()) && name.iter().all(u8::is_ascii_alphabetic);
+            let mut index = Self::first_slot(sample(name));
+            while slots[index].is_some() {
+                index = (index + 1) % Self::SLOTS;
             }
-            slots[slot] = Some(spec);
+            let settles_len = if is_settled { name.len() } else { usize::MAX };
+            slots[index] = Some(Slot { spec, sample: sample(name), settles_len });
         }
         Self { specs, slots }
     }
 
     #[inline(always)]
-    fn first_slot(name: &[u8]) -> usize {
-        let ([first, .., before_last, last] | [first @ before_last, last]) = name else { return 0 };
-        let sample = u32::from_le_bytes([*first, name[name.len() / 2], *before_last, *last]);
-        let hash = (sample | 0x2020_2020).wrapping_add(name.len() as u32).wrapping_mul(0x9e37_79b1);
-        (hash >> 16) as usize % Self::SLOTS
+    fn first_slot(sample: u64) -> usize {
+        (sample.wrapping_mul(0x9e37_79b9_7f4a_7c15) >> (u64::BITS - Self::SLOTS.ilog2())) as usize
     }
 
     #[inline(always)]
     fn find(&self, name: &[u8]) -> Option<&'static Spec> {
-        let mut slot = Self::first_slot(name);
+        let sample = sample(name);
+        let mut index = Self::first_slot(sample);
         loop {
-            let spec = self.slots[slot]?;
-            let known = spec.name.as_bytes();
-            if known.len() == name.len()
-                && known.iter().zip(name).all(|(known, byte)| *known == byte.to_ascii_uppercase())
+            let slot = self.slots[index].as_ref()?;
+            if slot.sample == sample
+                && (slot.settles_len == name.len()
+                    || slot.spec.name.as_bytes().eq_ignore_ascii_case(name))
             {
-                return Some(spec);
+                return Some(slot.spec);
             }
-            slot = (slot + 1) % Self::SLOTS;
+            index = (index + 1) % Self::SLOTS;
         }
     }
 

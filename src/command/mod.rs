@@ -7,7 +7,7 @@ mod catalog;
 mod layout;
 mod table;
 
-pub use args::{ArgRecord, Args};
+pub use args::{ArgRecord, Args, MAX_WORDS};
 pub use catalog::{Catalog, CommandId, Learnt, MAX_COMMANDS};
 pub use layout::{Layout, Role};
 
@@ -27,6 +27,23 @@ pub struct Spec {
     pub control: Option<Control>,
     /// Its reply may take for ever, so it is counted when it is sent.
     pub blocks: bool,
+    /// Follows from the rest.
+    pub plain: Plain,
+}
+
+/// The requests of a command that have one key, first, and their values at fixed places. Most
+/// traffic is like that, and can be read without a [`Layout`].
+#[derive(Clone, Copy, Debug)]
+pub struct Plain {
+    /// The most arguments that such a request has, its name included. Zero if there is none.
+    pub most_args: u32,
+    pub first_value: u32,
+    pub last_value: u32,
+    pub needs_words: bool,
+}
+
+impl Plain {
+    const NEVER: Self = Self { most_args: 0, first_value: 0, last_value: 0, needs_words: false };
 }
 
 /// Which arguments are keys. The command's name is argument 0.
@@ -209,6 +226,26 @@ pub enum Channels {
 }
 
 impl Spec {
+    fn plain_shape(&self) -> Plain {
+        let Keys::Range { first: 1, last: last @ (1 | -1), .. } = self.keys else {
+            return Plain::NEVER;
+        };
+        let (first_value, last_value) = match self.values {
+            _ if self.control.is_some() || self.blocks => return Plain::NEVER,
+            Values::None => (0, 0),
+            Values::At(index) => (index.into(), index.into()),
+            Values::From(index) => (index.into(), u32::MAX),
+            _ => return Plain::NEVER,
+        };
+        let needs_words = self.needs_words();
+        let most_args = match (last, needs_words) {
+            (-1, _) => 2,
+            (_, true) => MAX_WORDS,
+            (_, false) => u32::MAX,
+        };
+        Plain { most_args, first_value, last_value, needs_words }
+    }
+
     /// Whether the command writes its `index`th key.
     #[inline]
     pub fn writes(&self, index: u32) -> bool {

@@ -3,7 +3,7 @@
 //! `tests/integration/commands.rs` checks every row against `COMMAND` and `COMMAND GETKEYS` of each server.
 
 use super::{
-    Access, Channels, CommandId, Control, Effect as E, KeyType, Keys, Spec, TimeForm, Values,
+    Access, Channels, CommandId, Control, Effect as E, KeyType, Keys, Plain, Spec, TimeForm, Values,
 };
 
 const ONE: Keys = Keys::Range { first: 1, last: 1, step: 1 };
@@ -28,6 +28,7 @@ pub const fn keyless(name: &'static str) -> Spec {
         effect: E::Unknown,
         control: None,
         blocks: false,
+        plain: Plain::NEVER,
     }
 }
 

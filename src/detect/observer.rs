@@ -67,6 +67,16 @@ fn is_large(bytes: u64, elements: u64) -> bool {
     (bytes > Level::Large.bytes()) | (elements > Level::Large.elements())
 }
 
+#[inline(always)]
+fn may_show_big_key(request: &Request, brought: u64, reply: Option<&Reply>) -> bool {
+    let is_length = || matches!(request.spec.effect, Effect::Length | Effect::Push | Effect::Store);
+    is_large(brought, request.values.into())
+        || reply.is_some_and(|reply| {
+            is_large(reply.bytes(), reply.leaves)
+                || (is_large(0, reply.integer.unsigned_abs()) && is_length())
+        })
+}
+
 impl Observer<'_> {
     /// Counts a request ahead of its reply, or one that will not run.
     pub fn sent(&mut self, request: &Request) {
@@ -82,7 +92,7 @@ impl Observer<'_> {
     }
 
     /// Counts a request with its reply. `first_leaf` is needed only for [`Effect::PopNamed`].
-    #[inline(always)]
+    #[inline(never)]
     pub fn answered(
         &mut self,
         request: &Request,
@@ -107,6 +117,36 @@ impl Observer<'_> {
         if moves_keys(effect) && (reply.kind == Kind::Status || reply.integer > 0) {
             self.move_keys(request);
         }
+    }
+
+    /// Does what [`Self::answered`] would for a scalar and a request with one key of a usual length.
+    #[inline(always)]
+    pub fn answered_plainly(
+        &mut self,
+        request: &Request,
+        hash: u64,
+        reply: &Reply,
+        latency: Micros,
+    ) {
+        let mut args = request.args;
+        let Some((name, brought)) = args.next_key() else { return };
+        let key = Key { hash, db: self.db, name };
+        let spec = request.spec;
+        if may_show_big_key(request, brought.into(), Some(reply))
+            || self.table.may_hold(key.hash)
+            || moves_keys(spec.effect)
+        {
+            // Copies, so that the originals can stay in registers.
+            return self.answered(&{ *request }, &{ *reply }, &[], latency);
+        }
+        self.count_reply(&Request { counted: false, ..*request }, reply, latency);
+        let usage = Usage {
+            requests: 1,
+            writes: spec.writes(0).into(),
+            bytes_in: request.wire,
+            bytes_out: reply.wire,
+        };
+        self.tally.sketch.add(key, usage, Tally::tag(self.caller_index, spec.id));
     }
 
     /// Counts the next child of an MGET's or XREAD's reply.
@@ -251,14 +291,7 @@ impl Observer<'_> {
             Outcome::Unseen => None,
             Outcome::Reply(reply) => Some(reply),
         };
-        let may_be_big = is_large(brought, request.values.into())
-            || reply.is_some_and(|reply| {
-                let is_length =
-                    || matches!(request.spec.effect, Effect::Length | Effect::Push | Effect::Store);
-                is_large(reply.bytes(), reply.leaves)
-                    || (is_large(0, reply.integer.unsigned_abs()) && is_length())
-            });
-        (may_be_big || self.table.may_hold(key.hash))
+        (may_show_big_key(request, brought, reply) || self.table.may_hold(key.hash))
             && self
                 .revise(key, &Evidence { request, index, name_len, brought, reply, now: self.now })
     }

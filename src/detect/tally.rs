@@ -110,6 +110,12 @@ impl Tally {
         Tag::from(caller.0) << 16 | Tag::from(command.0)
     }
 
+    /// Prepares for counting the keys with these hashes.
+    #[inline]
+    pub fn warm(&self, hashes: impl Iterator<Item = u64>) {
+        self.sketch.warm(hashes);
+    }
+
     /// Counts a hit. Only the first of each second is described.
     pub fn hit_rule(&mut self, rule: usize, enforced: bool, describe: impl FnOnce() -> RuleHit) {
         if rule >= self.rules.len() {

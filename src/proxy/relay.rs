@@ -7,6 +7,7 @@
 use super::worker::{Phase, Worker};
 use crate::session::Session;
 use bytes::{Buf, BytesMut};
+use rustix::net::{RecvFlags, SendFlags, recv};
 use socket2::SockRef;
 use std::{
     future::poll_fn,
@@ -17,7 +18,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    io::{AsyncRead, AsyncWrite, AsyncWriteExt, ReadBuf},
+    io::{AsyncWrite, AsyncWriteExt, Interest},
     net::TcpStream,
 };
 
@@ -143,7 +144,7 @@ impl Relay<'_> {
             };
             let output =
                 self.worker.with_context(|cx| self.session.client_sent(&buffer[..len], cx));
-            send(&mut self.upstream, output, self.session.upstream_outbox(), task);
+            send(&self.upstream, output, self.session.upstream_outbox());
             if len == buffer.len() {
                 return Poll::Ready(Pause::Turn);
             }
@@ -155,12 +156,12 @@ impl Relay<'_> {
             if ready!(flush(self.client, self.session.client_outbox(), task)).is_err() {
                 return Poll::Ready(Pause::ClientGone);
             }
-            let Ok(len @ 1..) = ready!(read(&mut self.upstream, buffer, task)) else {
+            let Ok(len @ 1..) = ready!(read(&self.upstream, buffer, task)) else {
                 return Poll::Ready(Pause::UpstreamGone);
             };
             let output =
                 self.worker.with_context(|cx| self.session.upstream_sent(&buffer[..len], cx));
-            send(self.client, output, self.session.client_outbox(), task);
+            send(self.client, output, self.session.client_outbox());
             if len == buffer.len() {
                 return Poll::Ready(Pause::Turn);
             }
@@ -182,22 +183,36 @@ impl Relay<'_> {
     }
 }
 
+/// Reads and writes go straight to the kernel, past libc's checks for thread cancellation.
 #[inline]
-fn read(stream: &mut TcpStream, buffer: &mut [u8], task: &mut Context) -> Poll<io::Result<usize>> {
-    let mut buffer = ReadBuf::new(buffer);
-    Pin::new(stream).poll_read(task, &mut buffer).map_ok(|()| buffer.filled().len())
+fn read(stream: &TcpStream, buffer: &mut [u8], task: &mut Context) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(stream.poll_read_ready(task))?;
+        let mut received = None;
+        // To tokio, `WouldBlock` means that the socket is empty, as it also is after a short read.
+        let outcome = stream.try_io(Interest::READABLE, || {
+            let (len, _) = recv(stream, &mut *buffer, RecvFlags::empty())?;
+            received = Some(len);
+            if len < buffer.len() { Err(io::ErrorKind::WouldBlock.into()) } else { Ok(()) }
+        });
+        match (received, outcome) {
+            (Some(len), _) => return Poll::Ready(Ok(len)),
+            (None, Err(error)) if error.kind() != io::ErrorKind::WouldBlock => {
+                return Poll::Ready(Err(error));
+            }
+            (None, _) => {}
+        }
+    }
 }
 
 /// Writes what the socket takes now. The rest, and any error, is left to [`flush`].
 #[inline]
-fn send(stream: &mut TcpStream, output: &[u8], outbox: &mut BytesMut, task: &mut Context) {
+fn send(stream: &TcpStream, output: &[u8], outbox: &mut BytesMut) {
     if !output.is_empty() {
-        let sent = if let Poll::Ready(Ok(sent)) = Pin::new(stream).poll_write(task, output) {
-            sent
-        } else {
-            0
-        };
-        outbox.extend_from_slice(&output[sent..]);
+        let sent = rustix::net::send(stream, output, SendFlags::empty()).unwrap_or(0);
+        if sent < output.len() {
+            outbox.extend_from_slice(&output[sent..]);
+        }
     }
 }
 

@@ -49,28 +49,43 @@ pub fn is_option(word: &[u8], option: &str) -> bool {
 }
 
 /// The shortcut for nearly every header: `marker`, up to nine digits and a line end, all present.
-/// Returns the number and where the next byte lies. Anything else is left to the general path.
+/// Returns the number and what follows. Anything else is left to the framers' general paths.
 #[inline(always)]
-fn short_header(input: &[u8], at: usize, marker: u8) -> Option<(usize, usize)> {
-    let &[first, a, b, c] = input.get(at..at + 4)?.as_array()?;
-    let mut number = usize::from(a.wrapping_sub(b'0'));
-    if first != marker || number > 9 {
-        return None;
+pub fn short_header(input: &[u8], marker: u8) -> Option<(usize, &[u8])> {
+    // After XOR with the same header full of zeros, all that is left is the digits' values.
+    let (first, rest) = input.split_first_chunk()?;
+    let one = (u32::from_le_bytes(*first) ^ u32::from_le_bytes([marker, b'0', b'\r', b'\n']))
+        .rotate_right(8);
+    if one < 10 {
+        return Some((one as usize, rest));
     }
-    if [b, c] == *b"\r\n" {
-        return Some((number, at + 4));
+    let (digits, mut rest) = input.strip_prefix(&[marker])?.split_first_chunk()?;
+    let two = u32::from_le_bytes(*digits) ^ u32::from_le_bytes(*b"00\r\n");
+    let (tens, units) = (two & 0xff, two >> 8);
+    if (1..10).contains(&tens) && units < 10 {
+        return Some(((tens * 10 + units) as usize, rest));
     }
-    if number == 0 {
-        return None;
-    }
-    for end in at + 2..at + 11 {
-        match *input.get(end)? {
-            digit @ b'0'..=b'9' => number = number * 10 + usize::from(digit - b'0'),
-            b'\r' if *input.get(end + 1)? == b'\n' => return Some((number, end + 2)),
+    let mut number = (1..10).contains(&tens).then_some(tens as usize)?;
+    rest = &input[2..];
+    for _ in 1..10 {
+        match rest {
+            [b'\r', b'\n', after @ ..] => return Some((number, after)),
+            [digit @ b'0'..=b'9', after @ ..] => {
+                (number, rest) =
+                    (number.wrapping_mul(10).wrapping_add(usize::from(digit - b'0')), after)
+            }
             _ => break,
         }
     }
     None
+}
+
+/// The shortcut for a bulk string that is all present. Returns it and what follows.
+#[inline(always)]
+pub fn whole_string(input: &[u8]) -> Option<(&[u8], &[u8])> {
+    let (len, body) = short_header(input, b'$')?;
+    let (string, rest) = body.split_at_checked(len + 2)?;
+    Some((&string[..len], rest))
 }
 
 /// Moves `at` over as much of `owed` as `input` holds, and returns the bytes passed.

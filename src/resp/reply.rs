@@ -2,7 +2,7 @@
 //!
 //! Nesting is a counter of values still owed, so depth costs nothing. No byte is scanned twice.
 
-use super::{parse_integer, pass, short_header};
+use super::{parse_integer, pass, short_header, whole_string};
 use memchr::memchr;
 
 /// How much of a line or first string is kept: enough to tell keys and errors apart.
@@ -112,27 +112,23 @@ impl ReplyFramer {
         }
     }
 
-    /// The shortcut for a whole bulk string, integer, `+OK` or null, between values.
+    /// The shortcut for a whole bulk string, integer, `+OK` or null. Returns it and what follows.
     #[inline(always)]
-    pub fn scalar(input: &[u8], at: &mut usize) -> Option<Reply> {
-        let (kind, len, integer, end) = match input.get(*at..)? {
-            [b'$', b'-', b'1', b'\r', b'\n', ..] => (Kind::Null, 0, 0, *at + 5),
-            [b'$', ..] => {
-                let (len, body) = short_header(input, *at, b'$')?;
-                (Kind::Text, len, 0, Some(body + len + 2).filter(|end| *end <= input.len())?)
-            }
-            [b':', ..] => {
-                let (integer, end) = short_header(input, *at, b':')?;
-                (Kind::Integer, 0, integer, end)
-            }
-            [b'+', b'O', b'K', b'\r', b'\n', ..] => (Kind::Status, 2, 0, *at + 5),
-            [b'_', b'\r', b'\n', ..] => (Kind::Null, 0, 0, *at + 3),
-            _ => return None,
+    pub fn scalar(input: &[u8]) -> Option<(Reply, &[u8])> {
+        let (kind, len, integer, rest) = if let Some((string, rest)) = whole_string(input) {
+            (Kind::Text, string.len(), 0, rest)
+        } else if let Some(rest) = input.strip_prefix(b"+OK\r\n") {
+            (Kind::Status, 2, 0, rest)
+        } else if let Some((integer, rest)) = short_header(input, b':') {
+            (Kind::Integer, 0, integer as i64, rest)
+        } else {
+            (Kind::Null, 0, 0, input.strip_prefix(b"$-1\r\n").or(input.strip_prefix(b"_\r\n"))?)
         };
-        let wire = (end - *at) as u64;
-        *at = end;
-        let payload = [len as u64, 0];
-        Some(Reply { kind, children: 0, leaves: 1, payload, integer: integer as i64, wire })
+        let wire = (input.len() - rest.len()) as u64;
+        Some((
+            Reply { kind, children: 0, leaves: 1, payload: [len as u64, 0], integer, wire },
+            rest,
+        ))
     }
 
     /// Reads the next value from `input[*at..]`, and moves `at` past what it consumed.
@@ -141,9 +137,15 @@ impl ReplyFramer {
             if *at == input.len() {
                 return ReplyStep::More;
             }
+            self.text.clear();
+            if !look.text
+                && let Some((reply, rest)) = Self::scalar(&input[*at..])
+            {
+                *at = input.len() - rest.len();
+                return ReplyStep::Value(reply);
+            }
             self.reply = Reply::default();
             self.headers_owed = 1;
-            self.text.clear();
         }
         loop {
             let start = *at;
@@ -178,17 +180,16 @@ impl ReplyFramer {
 
     /// The loop that long replies spend their time in.
     fn pass_whole_strings(&mut self, input: &[u8], at: &mut usize) {
-        let (mut next, mut passed) = (*at, 0);
+        let (mut rest, mut passed) = (&input[*at..], 0);
         let [mut this, mut other] = [0, 0];
         while passed < self.headers_owed
-            && let Some((len, body)) = short_header(input, next, b'$')
-            && body + len + 2 <= input.len()
+            && let Some((string, after)) = whole_string(rest)
         {
-            (this, other) = (other, this + len as u64);
-            next = body + len + 2;
+            (this, other) = (other, this + string.len() as u64);
+            rest = after;
             passed += 1;
         }
-        *at = next;
+        *at = input.len() - rest.len();
         self.headers_owed -= passed;
         self.reply.leaves += passed;
         let parity = (self.reply.leaves % 2) as usize;

@@ -3,7 +3,7 @@
 //! That includes its leniency: it never checks the two bytes after a bulk, or the one after a
 //! header's CR. Memory is bounded by one line or [`MAX_TEXT`], never by the size of a value.
 
-use super::{inline::Words, parse_integer, pass, short_header};
+use super::{inline::Words, parse_integer, pass, short_header, whole_string};
 use memchr::memchr;
 
 /// The most of one argument that is ever looked at, and the server's limit on an unfinished line.
@@ -98,9 +98,9 @@ impl RequestFramer {
     #[inline(always)]
     pub fn begin(&mut self, input: &[u8], at: &mut usize) -> Begin {
         if self.state == State::Between
-            && let Some((count, next)) = short_header(input, *at, b'*')
+            && let Some((count, rest)) = short_header(&input[*at..], b'*')
         {
-            *at = next;
+            *at = input.len() - rest.len();
             return self.open(count as u32, State::Header);
         }
         self.begin_slowly(input, at)
@@ -114,12 +114,13 @@ impl RequestFramer {
                 self.state = State::Between;
                 return Arg::End;
             }
-            if let Some((len, body)) = short_header(input, *at, b'$')
-                && body + len + 2 <= input.len()
-            {
-                *at = body + len + 2;
+            if let Some((string, rest)) = whole_string(&input[*at..]) {
+                *at = input.len() - rest.len();
                 self.args_left -= 1;
-                return Arg::Next { len: len as u64, text: &input[body..body + len.min(MAX_TEXT)] };
+                return Arg::Next {
+                    len: string.len() as u64,
+                    text: &string[..string.len().min(MAX_TEXT)],
+                };
             }
         }
         self.arg_slowly(input, at, want_text)

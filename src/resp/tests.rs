@@ -143,7 +143,7 @@ proptest! {
             let leaves = leaf_lengths(frame);
             let payload = [0, 1].map(|parity| leaves.iter().skip(parity).step_by(2).sum());
             prop_assert_eq!((reply.wire, reply.leaves, reply.payload), (bytes.len() as u64, leaves.len() as u64, payload));
-            prop_assert!(ReplyFramer::scalar(bytes, &mut 0).is_none_or(|shortcut| shortcut == reply));
+            prop_assert!(ReplyFramer::scalar(bytes).is_none_or(|(shortcut, _)| shortcut == reply));
         }
     }
 

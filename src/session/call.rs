@@ -2,14 +2,10 @@
 
 use super::fifo::{Entry, Fifo, Origin};
 use crate::{
-    command::{Args, Catalog, Control, Layout, Spec, Values},
+    command::{Args, Catalog, Control, Layout, MAX_WORDS, Spec, Values},
     detect::Micros,
     resp::is_option,
 };
-
-/// No command whose options matter has more of them, or longer ones than a client's name.
-const MAX_WORDS: u32 = 12;
-const MAX_WORD_BYTES: usize = 128;
 
 pub struct Call {
     /// `None` until the name has been read.
@@ -96,12 +92,8 @@ impl Call {
     #[inline]
     pub fn take_word(&mut self, spec: &Spec, word: &[u8], fifo: &mut Fifo) {
         if spec.needs_words() && self.words < MAX_WORDS {
-            let kept = if self.may_be_secret(spec, fifo.open_args()) {
-                0
-            } else {
-                word.len().min(MAX_WORD_BYTES)
-            };
-            Args::push_word(fifo.records_mut(), &word[..kept]);
+            let kept = if self.may_be_secret(spec, fifo.open_args()) { &[] } else { word };
+            Args::push_word(fifo.records_mut(), kept);
             self.words += 1;
         }
     }

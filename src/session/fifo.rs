@@ -22,7 +22,8 @@ const IDLE_RECORD_BYTES: usize = 2048;
 pub enum Origin {
     /// The client's own request, answered by the server.
     Forwarded,
-    /// A run of such requests, as many as the entry's `values`, that were counted when sent.
+
+    /// A run of forwarded requests, as many as the entry's `values`, that were counted when sent.
     Unmeasured,
     /// An unknown command sent in place of a refused one. The entry's bytes replace its error.
     StandIn,
@@ -49,6 +50,10 @@ pub struct Entry {
     /// How many values it brought; for a subscription, how many channels it names.
     pub values: u32,
     pub counted: bool,
+    /// Forwarded, not yet counted, and with one key, in its first record.
+    is_plain: bool,
+    /// That key's hash.
+    pub hash: u64,
     record_bytes: u32,
 }
 
@@ -64,6 +69,8 @@ impl Entry {
             keys: 0,
             values: 0,
             counted: false,
+            is_plain: false,
+            hash: 0,
             record_bytes: 0,
         }
     }
@@ -133,9 +140,9 @@ impl Fifo {
         Args(&self.records[self.open..])
     }
 
+    #[inline(always)]
     pub fn drop_open_records(&mut self) {
         self.records.truncate(self.open);
-        self.reclaim();
     }
 
     /// Adds the request that was being read.
@@ -144,6 +151,14 @@ impl Fifo {
         let record_bytes = (self.records.len() - self.open) as u32;
         self.open = self.records.len();
         self.push_bare(Entry { record_bytes, ..entry });
+    }
+
+    /// Adds the request that was being read, which was plain.
+    #[inline(always)]
+    pub fn push_plain(&mut self, entry: Entry) {
+        let record_bytes = (self.records.len() - self.open) as u32;
+        self.open = self.records.len();
+        self.entries.push_back(Entry { record_bytes, is_plain: true, ..entry });
     }
 
     /// Adds an entry with these bytes, in place of the request that was being read.
@@ -194,6 +209,28 @@ impl Fifo {
         self.head += front.record_bytes as usize;
         self.unsettling -= usize::from(front.unsettles());
         self.entries.pop_front();
+    }
+
+    /// The key hashes of the requests that are likely to be answered next.
+    #[inline]
+    pub fn next_hashes(&self) -> impl Iterator<Item = u64> {
+        self.entries.as_slices().0.iter().take(IDLE_ENTRIES * 4).map(|entry| entry.hash)
+    }
+
+    /// Removes plain requests from the front for as long as `answer` deals with them.
+    #[inline(always)]
+    pub fn pop_plain_while(&mut self, mut answer: impl FnMut(&Entry, Args) -> bool) {
+        let mut records = &self.records[self.head..];
+        let mut answered = 0;
+        for entry in self.entries.as_slices().0 {
+            let (own, rest) = records.split_at(entry.record_bytes as usize);
+            if !entry.is_plain || !answer(entry, Args(own)) {
+                break;
+            }
+            (records, answered) = (rest, answered + 1);
+        }
+        self.head = self.records.len() - records.len();
+        self.entries.drain(..answered);
     }
 
     /// Hands every entry to `visit`, and removes it.

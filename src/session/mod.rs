@@ -124,6 +124,7 @@ impl Session {
         self.mirror.enrol(cx.tally);
         let output = self.admit(input, cx);
         self.send_local_replies();
+        self.fifo.reclaim();
         output
     }
 

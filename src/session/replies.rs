@@ -52,11 +52,14 @@ fn is_subscription(entry: &Entry) -> bool {
 impl Session {
     /// Returns what can go to the client without a copy.
     pub(super) fn read_replies<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
+        cx.tally.warm(self.fifo.next_hashes());
         let mut gate = Gate::new(input);
         let mut at = 0;
         while at < input.len() && matches!(self.pairing, Pairing::Paired | Pairing::Ending) {
             if self.replies.framer.is_between_values() {
-                if self.read_plain_replies(input, &mut at, cx) {
+                let after_plain = input.len() - self.read_plain_replies(&input[at..], cx).len();
+                if after_plain > at {
+                    at = after_plain;
                     self.after_reply(&mut gate, at, cx);
                     continue;
                 }
@@ -119,30 +122,26 @@ impl Session {
         });
     }
 
-    /// The shortcut for a run of scalars that answer ordinary commands. Returns whether it read any.
-    #[inline(always)]
-    fn read_plain_replies(&mut self, input: &[u8], at: &mut usize, cx: &mut Context) -> bool {
+    /// The shortcut for a run of scalars that answer plain requests. Returns what follows.
+    #[inline(never)]
+    fn read_plain_replies<'a>(&mut self, mut input: &'a [u8], cx: &mut Context) -> &'a [u8] {
         if self.replies.split.is_some() || self.mirror.in_multi {
-            return false;
+            return input;
         }
-        let start = *at;
-        let now = cx.now;
+        let len = input.len();
         let mut observer = self.mirror.at_reply(cx);
-        while let Some(entry) = self.fifo.front()
-            && entry.origin == Origin::Forwarded
-            && entry.spec.control.is_none()
-            && let Some(reply) = ReplyFramer::scalar(input, at)
-        {
-            observer.answered(
-                &entry.request(self.fifo.args_of(entry)),
-                &reply,
-                &[],
-                now.saturating_sub(entry.sent),
-            );
-            self.fifo.pop();
-        }
-        self.mirror.logged_in |= *at > start;
-        *at > start
+        self.fifo.pop_plain_while(
+            #[inline(always)]
+            |entry, args| {
+                let Some((reply, rest)) = ReplyFramer::scalar(input) else { return false };
+                let latency = observer.now.saturating_sub(entry.sent);
+                observer.answered_plainly(&entry.request(args), entry.hash, &reply, latency);
+                input = rest;
+                true
+            },
+        );
+        self.mirror.logged_in |= input.len() < len;
+        input
     }
 
     /// The FIFO whose front the next value answers.

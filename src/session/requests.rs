@@ -1,9 +1,15 @@
 //! The client's direction: reads each request, and forwards it or hands it to a guard.
 
-use super::{Context, Intake, Pairing, Session, barrier::Patience, fifo::Origin, lane::Gate};
+use super::{
+    Context, Intake, Pairing, Session, Shared,
+    barrier::Patience,
+    fifo::{Entry, Origin},
+    lane::Gate,
+};
 use crate::{
-    command::{Args, Control, Effect, Role},
-    resp::{Arg, Begin, Malformed, is_option},
+    command::{Args, Control, Effect, Plain, Role},
+    key::MAX_NAME,
+    resp::{Arg, Begin, Malformed, is_option, short_header, whole_string},
 };
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -28,6 +34,10 @@ impl Session {
         let mut gate = Gate::new(input);
         let mut at = 0;
         while at < input.len() && self.intake == Intake::Framed {
+            at = input.len() - self.read_plain_requests(&input[at..], cx).len();
+            if at == input.len() {
+                break;
+            }
             gate.begin_message(at);
             let progress = self.read_request(input, &mut at, cx);
             self.call.wire += gate.message_len(at) as u64;
@@ -41,6 +51,61 @@ impl Session {
         self.framer.shrink();
         let end = if self.intake == Intake::Raw { input.len() } else { at };
         (gate.finish(&mut self.to_upstream, end), None)
+    }
+
+    /// The shortcut for a run of whole, plain requests that concern no rule. Returns what follows.
+    #[inline(never)]
+    fn read_plain_requests<'a>(&mut self, mut input: &'a [u8], cx: &Context) -> &'a [u8] {
+        if !self.framer.is_between_requests()
+            || self.pairing != Pairing::Paired
+            || !self.fifo.has_room_for_detail()
+            || !self.fifo.is_settled()
+        {
+            return input;
+        }
+        let Shared { catalog, policy, keys, .. } = cx.shared;
+        let (now, limit) = (cx.now, policy.lowest_limit());
+        let mut read_one = |input: &'a [u8]| {
+            let (count, rest) = short_header(input, b'*')?;
+            let (name, rest) = whole_string(rest)?;
+            let spec = catalog.find(name);
+            let Plain { most_args, first_value, last_value, needs_words } = spec.plain;
+            let is_watched = spec.effect == Effect::Delete && policy.watches_deletes();
+            if !(2..=most_args).contains(&(count as u32)) || is_watched {
+                return None;
+            }
+            let (key, mut rest) = whole_string(rest).filter(|(key, _)| key.len() <= MAX_NAME)?;
+            Args::push_key(self.fifo.records_mut(), key);
+            let mut entry = Entry::new(Origin::Forwarded, spec, now);
+            let mut brought = 0;
+            for index in 2..count as u32 {
+                let arg;
+                (arg, rest) = whole_string(rest)?;
+                if (first_value..=last_value).contains(&index) {
+                    (entry.values, brought) = (entry.values + 1, brought + arg.len() as u64);
+                } else if needs_words {
+                    Args::push_word(self.fifo.records_mut(), arg);
+                }
+            }
+            if brought > limit {
+                return None;
+            }
+            if brought > 0 {
+                Args::set_brought(self.fifo.open_records(), brought);
+            }
+            (entry.keys, entry.wire) = (1, (input.len() - rest.len()) as u64);
+            entry.keyed_wire = key.len() as u64 + brought;
+            entry.hash = keys.hasher().key(self.mirror.db, key).hash;
+            self.fifo.push_plain(entry);
+            Some(rest)
+        };
+        let len = input.len();
+        while let Some(rest) = read_one(input) {
+            input = rest;
+        }
+        self.fifo.drop_open_records();
+        self.barrier.follows_prefix &= input.len() == len;
+        input
     }
 
     #[inline(always)]
