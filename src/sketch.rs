@@ -15,7 +15,6 @@ use std::hint::{black_box, select_unpredictable};
 const WAYS: usize = 8;
 const BUCKETS: usize = 512;
 const CELLS: usize = 8192;
-const ONES: u64 = u64::from_ne_bytes([1; WAYS]);
 
 /// A key must outscore the weakest in its bucket by this much, or uniform traffic churns the slots.
 const ENTRY_FACTOR: u64 = 4;
@@ -114,48 +113,53 @@ impl Cell {
     }
 }
 
-/// All that a miss has to read. The whole table of these fits in the fastest cache.
+/// With its cell, all that a miss has to read. The whole table of these fits in the fastest cache.
 #[derive(Clone, Copy, Default)]
 struct Bucket {
-    /// One byte of each way's hash, never zero; or zero if the way is free.
-    marks: u64,
+    /// Part of each way's hash, never zero; or zero if the way is free.
+    marks: [u16; WAYS],
     /// No cell with a lower score can take a slot. It may lag, since the slots' scores only grow.
     entry_score: u64,
 }
 
 impl Bucket {
-    /// Its top bit is set, so that no free way is ever a candidate.
     #[inline(always)]
-    fn mark(hash: u64) -> u64 {
-        hash >> 56 | 0x80
+    fn mark(hash: u64) -> u16 {
+        (hash >> 48) as u16 | 1
     }
 
-    /// Sets the top bit of each way's byte that has the key's mark, and now and then of its neighbour.
+    /// A bit for each way that has this key's mark.
     #[inline(always)]
-    fn candidates(&self, hash: u64) -> u64 {
-        let differences = self.marks ^ (Self::mark(hash) * ONES);
-        differences.wrapping_sub(ONES) & !differences & (ONES << 7)
+    fn candidates(&self, hash: u64) -> u32 {
+        (0..WAYS).fold(0, |bits, way| bits | u32::from(self.marks[way] == Self::mark(hash)) << way)
     }
 }
 
-/// Laid out so that a hit, or a look at its score, touches only the first cache line.
-#[repr(C, align(64))]
+/// What a hit, or a look at a key's score, has to touch: one cache line.
+#[repr(align(64))]
 #[derive(Default)]
 struct Slot {
     hash: u64,
     usage: Usage,
     tags: [(Tag, u32); 2],
     error_score: u64,
-    error: Weight,
-    /// Tells this occupant's spilled tags from those of earlier ones.
+}
+
+/// The rest of what is kept of a slot's key.
+#[repr(align(64))]
+#[derive(Default)]
+struct Tenant {
+    /// Tells its spilled tags from those of earlier tenants.
     tenancy: u32,
     db: u32,
+    error: Weight,
     name: Vec<u8>,
 }
 
 pub struct Sketch {
     buckets: Box<[Bucket; BUCKETS]>,
     slots: Box<[Slot; SLOTS]>,
+    tenants: Box<[Tenant; SLOTS]>,
     cells: Box<[Cell; CELLS]>,
     spilled_tags: HashMap<(u32, Tag), u32>,
     tenancies: u32,
@@ -172,7 +176,8 @@ impl Default for Sketch {
     fn default() -> Self {
         Self {
             buckets: boxed_array(Bucket::default),
-            slots: boxed_array(|| Slot { name: Vec::with_capacity(56), ..Slot::default() }),
+            slots: boxed_array(Slot::default),
+            tenants: boxed_array(|| Tenant { name: Vec::with_capacity(56), ..Tenant::default() }),
             cells: boxed_array(Cell::default),
             spilled_tags: HashMap::with_capacity_and_hasher(SPILLED_TAGS, Default::default()),
             tenancies: 0,
@@ -185,10 +190,10 @@ impl Sketch {
     #[inline(always)]
     pub fn add(&mut self, key: Key, usage: Usage, tag: Tag) {
         let bucket_index = key.hash as usize % BUCKETS;
-        let bucket = self.buckets[bucket_index];
+        let bucket = &self.buckets[bucket_index];
         let mut candidates = bucket.candidates(key.hash);
         while candidates != 0 {
-            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize / 8;
+            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize;
             if self.slots[slot_index].hash == key.hash {
                 return self.count(slot_index, usage, tag);
             }
@@ -211,7 +216,7 @@ impl Sketch {
         let load = |hash: u64| {
             let bucket_index = hash as usize % BUCKETS;
             let candidates = self.buckets[bucket_index].candidates(hash);
-            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize / 8;
+            let slot_index = bucket_index * WAYS + candidates.trailing_zeros() as usize;
             let slot_index = select_unpredictable(candidates != 0, slot_index, 0) % SLOTS;
             u64::from(self.cells[Self::cell_index(hash)].requests) ^ self.slots[slot_index].hash
         };
@@ -228,14 +233,16 @@ impl Sketch {
         for (&(tenancy, tag), &requests) in &self.spilled_tags {
             spilled.entry(tenancy).or_default().push((tag, u64::from(requests)));
         }
-        let marks = self.buckets.iter().flat_map(|bucket| bucket.marks.to_le_bytes());
-        marks.zip(self.slots.iter()).filter(|(mark, _)| *mark != 0).map(move |(_, slot)| {
-            let mut tags = spilled.remove(&slot.tenancy).unwrap_or_default();
-            let inline = slot.tags.iter().filter(|(_, requests)| *requests > 0);
-            tags.extend(inline.map(|&(tag, requests)| (tag, u64::from(requests))));
-            let key = Key { hash: slot.hash, db: slot.db, name: &slot.name };
-            Tracked { key, usage: slot.usage, error: slot.error, tags }
-        })
+        let marks = self.buckets.iter().flat_map(|bucket| bucket.marks);
+        marks.zip(self.slots.iter().zip(self.tenants.iter())).filter(|(mark, _)| *mark != 0).map(
+            move |(_, (slot, tenant))| {
+                let mut tags = spilled.remove(&tenant.tenancy).unwrap_or_default();
+                let inline = slot.tags.iter().filter(|(_, requests)| *requests > 0);
+                tags.extend(inline.map(|&(tag, requests)| (tag, u64::from(requests))));
+                let key = Key { hash: slot.hash, db: tenant.db, name: &tenant.name };
+                Tracked { key, usage: slot.usage, error: tenant.error, tags }
+            },
+        )
     }
 
     /// Forgets everything, and expects traffic with the proportions of `typical`.
@@ -266,10 +273,7 @@ impl Sketch {
         let requests = usage.requests as u32;
         match slot.tags.iter_mut().find(|(known, count)| *known == tag || *count == 0) {
             Some(entry) => *entry = (tag, entry.1.saturating_add(requests)),
-            None => {
-                let tenancy = slot.tenancy;
-                self.spill_tag(tenancy, tag, requests);
-            }
+            None => self.spill_tag(self.tenants[slot_index].tenancy, tag, requests),
         }
     }
 
@@ -287,8 +291,8 @@ impl Sketch {
         let bucket_index = key.hash as usize % BUCKETS;
         let first_slot = bucket_index * WAYS;
         let error = self.cells[Self::cell_index(key.hash)].weight();
-        // Ways fill from the first on.
-        let mut way = WAYS - self.buckets[bucket_index].marks.leading_zeros() as usize / 8;
+        let mut way =
+            self.buckets[bucket_index].marks.iter().take_while(|mark| **mark != 0).count();
         if way == WAYS {
             let scores = self.slots[first_slot..][..WAYS]
                 .iter()
@@ -301,18 +305,18 @@ impl Sketch {
             }
             let evicted = &self.slots[first_slot + way];
             let cell = &mut self.cells[Self::cell_index(evicted.hash)];
-            *cell = Cell::new(cell.weight().max(evicted.error + evicted.usage.weight()));
+            *cell = Cell::new(
+                cell.weight().max(self.tenants[first_slot + way].error + evicted.usage.weight()),
+            );
         }
-        let marks = &mut self.buckets[bucket_index].marks;
-        *marks = *marks & !(0xff << (way * 8)) | Bucket::mark(key.hash) << (way * 8);
+        self.buckets[bucket_index].marks[way] = Bucket::mark(key.hash);
+        self.slots[first_slot + way] =
+            Slot { hash: key.hash, error_score: self.score(error), ..Slot::default() };
         self.tenancies = self.tenancies.wrapping_add(1);
-        let error_score = self.score(error);
-        let slot = &mut self.slots[first_slot + way];
-        (slot.usage, slot.tags) = Default::default();
-        (slot.hash, slot.db, slot.tenancy) = (key.hash, key.db, self.tenancies);
-        (slot.error, slot.error_score) = (error, error_score);
-        slot.name.clear();
-        slot.name.extend_from_slice(key.name);
+        let tenant = &mut self.tenants[first_slot + way];
+        (tenant.tenancy, tenant.db, tenant.error) = (self.tenancies, key.db, error);
+        tenant.name.clear();
+        tenant.name.extend_from_slice(key.name);
         Some(first_slot + way)
     }
 }

@@ -1,6 +1,6 @@
 //! The one clock: it tells the date, and never steps.
 
-use crate::detect::Micros;
+use crate::detect::{Micros, SECOND};
 use std::time::{Instant, SystemTime};
 
 #[derive(Clone, Copy)]
@@ -21,6 +21,7 @@ impl Clock {
 
     #[inline]
     pub fn now(&self) -> Micros {
-        self.started + self.origin.elapsed().as_micros() as Micros
+        let elapsed = self.origin.elapsed();
+        self.started + elapsed.as_secs() * SECOND + Micros::from(elapsed.subsec_micros())
     }
 }
