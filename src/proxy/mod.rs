@@ -17,7 +17,7 @@ use crate::{
     session::Shared,
     upstream::{self, ConnectError, Upstream},
 };
-use socket2::{Domain, Socket, TcpKeepalive, Type};
+use socket2::TcpKeepalive;
 use std::{
     io,
     net::{SocketAddr, TcpListener},
@@ -63,11 +63,11 @@ fn listen_help(cause: &io::Error, flag: &str) -> String {
 /// Opens a listening socket. Accepted sockets inherit its options, which saves calls for each.
 pub fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, StartError> {
     let open = || {
-        let socket = Socket::new(Domain::for_address(address), Type::STREAM, None)?;
+        let socket = upstream::open_socket(address)?;
         socket.set_reuse_address(true)?;
-        socket.set_tcp_nodelay(true)?;
+
         socket.set_tcp_keepalive(&TcpKeepalive::new().with_time(KEEPALIVE))?;
-        socket.set_nonblocking(true)?;
+
         socket.bind(&address.into())?;
         socket.listen(i32::MAX)?;
         Ok(socket.into())

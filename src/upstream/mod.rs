@@ -7,13 +7,14 @@ pub use commands::describe_commands;
 pub use connection::Connection;
 
 use crate::config::UpstreamAddress;
+use socket2::{Domain, Socket, Type};
 use std::{
     io,
     net::{IpAddr, SocketAddr},
     sync::Arc,
     time::Duration,
 };
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 use tower::{BoxError, ServiceBuilder, ServiceExt};
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
@@ -71,15 +72,45 @@ impl Upstream {
         if targets.iter().any(is_own) { Err(ConnectError::Itself) } else { Ok(targets) }
     }
 
+    /// Tries each address in turn, and reports the last failure.
     async fn dial(&self) -> Result<TcpStream, ConnectError> {
-        let connected = TcpStream::connect(self.resolve().await?.as_slice()).await;
-        connected.and_then(|stream| stream.set_nodelay(true).map(|()| stream)).map_err(|error| {
-            match is_out_of_descriptors(&error) {
-                true => ConnectError::OutOfDescriptors,
-                false => ConnectError::Failed(error),
+        let mut failure = io::ErrorKind::AddrNotAvailable.into();
+        for target in self.resolve().await? {
+            let connect = async {
+                TcpSocket::from_std_stream(open_socket(target)?.into()).connect(target).await
+            };
+            match connect.await {
+                Ok(stream) => return Ok(stream),
+                Err(error) => failure = error,
             }
-        })
+        }
+        match is_out_of_descriptors(&failure) {
+            true => Err(ConnectError::OutOfDescriptors),
+            false => Err(ConnectError::Failed(failure)),
+        }
     }
+}
+
+/// A socket for relaying, to connect to `address` or to listen on it.
+pub fn open_socket(address: SocketAddr) -> io::Result<Socket> {
+    let domain = Domain::for_address(address);
+    #[cfg(target_os = "linux")]
+    let socket = {
+        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
+        // Loopback has no congestion to control, and BBR, where it is the default, costs CPU to try.
+        if address.ip().is_loopback() {
+            let _ = socket.set_tcp_congestion(b"reno");
+        }
+        socket
+    };
+    #[cfg(not(target_os = "linux"))]
+    let socket = {
+        let socket = Socket::new(domain, Type::STREAM, None)?;
+        socket.set_nonblocking(true)?;
+        socket
+    };
+    socket.set_tcp_nodelay(true)?;
+    Ok(socket)
 }
 
 /// Whether a connection to `ip` comes from loopback, as the server sees it.
