@@ -100,6 +100,11 @@ impl Policy {
         self.rules.iter().position(refuses)
     }
 
+    /// Whether an enforced rule wants a DEL of these keys rewritten.
+    pub fn wants_unlink<'a>(&self, keys: impl Iterator<Item = &'a [u8]> + Clone) -> bool {
+        self.unlink_rules(keys).any(|(_, mode, _)| mode == Mode::Enforce)
+    }
+
     /// The unlink rules that match any of a DEL's keys, each with its mode and the key.
     pub fn unlink_rules<'a, K>(&self, keys: K) -> impl Iterator<Item = (usize, Mode, &'a [u8])>
     where

@@ -181,7 +181,7 @@ impl Default for Sketch {
             cells: boxed_array(Cell::default),
             spilled_tags: HashMap::with_capacity_and_hasher(SPILLED_TAGS, Default::default()),
             tenancies: 0,
-            request_worth: 256,
+            request_worth: 64,
         }
     }
 }

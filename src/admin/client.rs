@@ -12,6 +12,7 @@ use std::{error::Error, net::SocketAddr, path::PathBuf, time::Duration};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
 
+#[derive(Clone)]
 pub struct Client {
     admin: SocketAddr,
     data_dir: Option<PathBuf>,

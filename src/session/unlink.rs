@@ -81,6 +81,7 @@ impl Permission {
     }
 
     fn verdict(&mut self, prefix: &[u8], cx: &Context) -> Verdict {
+        let prefix = &prefix[..prefix.len().min(MAX_PREFIX_BYTES)];
         let known = self.0.get_or_insert_default();
         let acl_changes = cx.shared.acl_changes.load(Relaxed);
         if known.acl_changes != acl_changes {
@@ -122,8 +123,7 @@ impl Session {
     ) -> bool {
         let shared = cx.shared;
         let keys = self.fifo.open_args().keys();
-        let is_wanted =
-            shared.policy.unlink_rules(keys.clone()).any(|(_, mode, _)| mode == Mode::Enforce);
+        let is_wanted = shared.policy.wants_unlink(keys.clone());
         let is_intact =
             !self.call.spilled && !self.guard.is_released() && self.pairing == Pairing::Paired;
         let mut is_rewritten = false;
@@ -131,7 +131,7 @@ impl Session {
         if let Some(prefix) =
             keys.reduce(|a, b| common_prefix(a, b)).filter(|_| is_wanted && is_intact)
         {
-            let verdict = self.unlink.verdict(&prefix[..prefix.len().min(MAX_PREFIX_BYTES)], cx);
+            let verdict = self.unlink.verdict(prefix, cx);
             if matches!(verdict, Verdict::Allowed) {
                 gate.hold(&mut self.to_upstream, at);
                 is_rewritten = self.rewrite_held_delete();
@@ -161,19 +161,14 @@ impl Session {
             return true;
         }
         let shared = cx.shared;
-        let mut verdict = Verdict::Allowed;
-        scan_queued_deletes(gate.after(at), &shared.catalog, |key| {
-            let is_wanted = || {
-                shared
-                    .policy
-                    .unlink_rules([key].into_iter())
-                    .any(|(_, mode, _)| mode == Mode::Enforce)
-            };
-            if !matches!(verdict, Verdict::Ask(_)) && is_wanted() {
-                verdict = self.unlink.verdict(&key[..key.len().min(MAX_PREFIX_BYTES)], cx);
-            }
+        let open_question = find_in_queued_deletes(gate.after(at), &shared.catalog, |key| {
+            shared
+                .policy
+                .wants_unlink([key].into_iter())
+                .then(|| self.unlink.verdict(key, cx))
+                .filter(|verdict| matches!(verdict, Verdict::Ask(_)))
         });
-        !self.await_permission(verdict, gate, at, patience, cx)
+        !open_question.is_some_and(|verdict| self.await_permission(verdict, gate, at, patience, cx))
     }
 
     /// Asks what `verdict` leaves open, as soon as that is safe. Returns whether to wait.
@@ -221,25 +216,35 @@ impl Session {
     }
 }
 
-/// Hands `visit` each key of each DEL in `input`, up to the end of the transaction.
-fn scan_queued_deletes(input: &[u8], catalog: &Catalog, mut visit: impl FnMut(&[u8])) {
+/// Tries `find` on each key of each DEL in `input`, up to the end of the transaction.
+fn find_in_queued_deletes<T>(
+    input: &[u8],
+    catalog: &Catalog,
+    mut find: impl FnMut(&[u8]) -> Option<T>,
+) -> Option<T> {
     let (mut framer, mut at) = (RequestFramer::default(), 0);
     while let Begin::Request(_) = framer.begin(input, &mut at) {
-        let Arg::Next { text, .. } = framer.arg(input, &mut at, true) else { return };
+        let Arg::Next { text, .. } = framer.arg(input, &mut at, true) else { break };
         let spec = catalog.find(text);
         if matches!(
             spec.control,
             Some(Control::Exec | Control::Discard | Control::Multi | Control::Reset)
         ) {
-            return;
+            break;
         }
         loop {
             match framer.arg(input, &mut at, spec.name == "DEL") {
-                Arg::Next { text, .. } if spec.name == "DEL" => visit(text),
+                Arg::Next { text, .. }
+                    if spec.name == "DEL"
+                        && let Some(found) = find(text) =>
+                {
+                    return Some(found);
+                }
                 Arg::Next { .. } => {}
                 Arg::End => break,
-                Arg::More | Arg::Malformed(_) => return,
+                Arg::More | Arg::Malformed(_) => return None,
             }
         }
     }
+    None
 }

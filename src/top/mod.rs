@@ -3,8 +3,13 @@
 mod detail;
 mod screen;
 mod state;
+#[cfg(test)]
+mod tests;
 
-use crate::admin::{Client, MAX_LIMIT};
+use crate::{
+    admin::{Client, MAX_LIMIT},
+    report::{BigReport, HotReport},
+};
 use anyhow::{Context, bail};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
 use state::{Data, Query, State};
@@ -32,22 +37,12 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
             "top needs a terminal\n  help: for a pipe or a script, use `respguard hot` or `respguard big`"
         );
     }
-    let mut state = State::new(fetch(&client, Query::default())?);
+    let (hot, big) = fetch_keys(&client, Query::default())?;
+    let mut state = State::new(Data { hot, big, status: client.status()? });
     state.banner = host.as_ref().map(|host| host.banner.clone());
-    let (queries, asked) = mpsc::channel();
-    let (answer, answers) = mpsc::channel();
-    // On a thread of its own, so that a slow proxy never freezes the keys.
-    std::thread::spawn(move || {
-        let mut query = Query::default();
-        loop {
-            match asked.recv_timeout(REFRESH) {
-                Ok(changed) => query = changed,
-                Err(RecvTimeoutError::Timeout) => {}
-                Err(RecvTimeoutError::Disconnected) => return,
-            }
-            let _ = answer.send(fetch(&client, query));
-        }
-    });
+    // The status waits for the upstream, and a stalled upstream must not freeze the keys.
+    let (queries, keys) = keep_fetching(client.clone(), fetch_keys);
+    let (_running, statuses) = keep_fetching(client, |client, _| client.status());
 
     let mut terminal = ratatui::try_init().context("cannot set up the terminal")?;
     let is_host_gone = || {
@@ -57,9 +52,12 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
     let mut interact = || -> io::Result<()> {
         let mut has_changed = true;
         while !state.has_quit && !is_host_gone() {
-            for answer in answers.try_iter() {
-                state.receive(answer.map_err(|error| error.to_string()));
+            for answer in keys.try_iter() {
+                state.receive(answer, |data, keys| (data.hot, data.big) = keys);
                 has_changed = true;
+            }
+            for answer in statuses.try_iter() {
+                state.receive(answer, |data, status| data.status = status);
             }
             if has_changed {
                 terminal.draw(|frame| screen::draw(frame, &state))?;
@@ -83,7 +81,27 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
 }
 
 /// Asks for far more keys than fit, so that the filter has something to search.
-fn fetch(client: &Client, query: Query) -> anyhow::Result<Data> {
-    let hot = client.hot(query.window_seconds, query.by, MAX_LIMIT / 4)?;
-    Ok(Data { hot, big: client.big(MAX_LIMIT)?, status: client.status()? })
+fn fetch_keys(client: &Client, query: Query) -> anyhow::Result<(HotReport, BigReport)> {
+    Ok((client.hot(query.window_seconds, query.by, MAX_LIMIT / 4)?, client.big(MAX_LIMIT)?))
+}
+
+/// Fetches on another thread: each second and for each new query, until the sender is dropped.
+fn keep_fetching<T: Send + 'static>(
+    client: Client,
+    fetch: fn(&Client, Query) -> anyhow::Result<T>,
+) -> (mpsc::Sender<Query>, mpsc::Receiver<anyhow::Result<T>>) {
+    let (queries, asked) = mpsc::channel();
+    let (answer, answers) = mpsc::channel();
+    std::thread::spawn(move || {
+        let mut query = Query::default();
+        loop {
+            match asked.recv_timeout(REFRESH) {
+                Ok(changed) => query = changed,
+                Err(RecvTimeoutError::Timeout) => {}
+                Err(RecvTimeoutError::Disconnected) => return,
+            }
+            let _ = answer.send(fetch(&client, query));
+        }
+    });
+    (queries, answers)
 }

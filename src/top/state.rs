@@ -87,11 +87,10 @@ impl State {
         }
     }
 
-    pub fn receive(&mut self, answer: Result<Data, String>) {
-        match answer {
-            Ok(_) if self.is_paused => {}
-            Ok(data) => (self.data, self.trouble) = (data, None),
-            Err(trouble) => self.trouble = Some(trouble),
+    pub fn receive<T>(&mut self, answer: anyhow::Result<T>, store: impl FnOnce(&mut Data, T)) {
+        self.trouble = answer.as_ref().err().map(ToString::to_string);
+        if let (Ok(news), false) = (answer, self.is_paused) {
+            store(&mut self.data, news);
         }
     }
 
