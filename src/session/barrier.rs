@@ -12,18 +12,14 @@ use bytes::{Buf, BytesMut};
 /// The backlog at which waiting is given up.
 const MAX_BACKLOG: usize = 8 << 20;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Patience {
-    MayWait,
-    MustGo,
-}
-
 #[derive(Default)]
 pub struct Barrier {
     /// Input behind the request that waits, if one does.
     backlog: Option<BytesMut>,
     /// The last request sets a flag for the next one, so nothing may come between or be left out.
     pub follows_prefix: bool,
+    /// Set while the backlog is being let go: no request in it may wait.
+    pub is_abandoned: bool,
 }
 
 impl Barrier {
@@ -37,7 +33,7 @@ impl Session {
     /// Takes client input, and returns what can go upstream without a copy.
     pub(super) fn admit<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
         let Some(backlog) = &mut self.barrier.backlog else {
-            let (output, waiting_at) = self.read_requests(input, Patience::MayWait, cx);
+            let (output, waiting_at) = self.read_requests(input, cx);
             self.barrier.backlog = waiting_at.map(|at| input[at..].into());
             return output;
         };
@@ -48,33 +44,23 @@ impl Session {
         &[]
     }
 
-    pub(super) fn retry_barrier(&mut self, cx: &mut Context) {
-        self.resume(Patience::MayWait, cx);
-    }
-
     pub(super) fn abandon_barrier(&mut self, cx: &mut Context) {
-        self.resume(Patience::MustGo, cx);
+        self.barrier.is_abandoned = true;
+        self.retry_barrier(cx);
+        self.barrier.is_abandoned = false;
     }
 
     /// Whether the request that just ended may go now. If not, it has been moved to the lane.
-    pub(super) fn clear_barrier(
-        &mut self,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &mut Context,
-    ) -> bool {
+    pub(super) fn clear_barrier(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let may_go = match self.call.spec().control {
-            Some(Control::Auth) => self.clear_login(patience, cx),
-            Some(Control::Hello) if self.fifo.open_args().has("AUTH") => {
-                self.clear_login(patience, cx)
-            }
-            Some(Control::Multi) => self.clear_transaction(gate, at, patience, cx),
-            None if self.is_delete() => self.clear_delete(gate, at, patience, cx),
+            Some(Control::Auth) => self.clear_login(cx),
+            Some(Control::Hello) if self.fifo.open_args().has("AUTH") => self.clear_login(cx),
+            Some(Control::Multi) => self.clear_transaction(gate, cx),
+            None if self.is_delete() => self.clear_delete(gate, cx),
             _ => true,
         };
         if !may_go {
-            gate.hold(&mut self.to_upstream, at);
+            gate.hold(&mut self.to_upstream);
         }
         may_go
     }
@@ -89,9 +75,8 @@ impl Session {
     }
 
     /// Redis 8 sends no reply to a failed login while any other output is pending.
-    fn clear_login(&mut self, patience: Patience, cx: &mut Context) -> bool {
-        if self.pairing == Pairing::Paired && !self.fifo.is_empty() && patience == Patience::MayWait
-        {
+    fn clear_login(&mut self, cx: &mut Context) -> bool {
+        if self.pairing == Pairing::Paired && !self.fifo.is_empty() && !self.barrier.is_abandoned {
             return false;
         }
         if !self.fifo.is_empty() || self.mirror.may_get_pushes || self.mirror.subscriptions.any() {
@@ -100,12 +85,12 @@ impl Session {
         true
     }
 
-    fn resume(&mut self, patience: Patience, cx: &mut Context) {
+    pub(super) fn retry_barrier(&mut self, cx: &mut Context) {
         let Some(mut backlog) = self.barrier.backlog.take() else { return };
         let mut waiting_at = Some(0);
-        if self.dispatch(&mut Gate::new(&backlog), 0, patience, cx) {
+        if self.dispatch(&mut Gate::new(&backlog), cx) {
             let output;
-            (output, waiting_at) = self.read_requests(&backlog, patience, cx);
+            (output, waiting_at) = self.read_requests(&backlog, cx);
             self.to_upstream.ready.extend_from_slice(output);
         }
         self.barrier.backlog = waiting_at.map(|at| {

@@ -141,7 +141,7 @@ impl Guard {
 
 impl Session {
     /// Decides what becomes of the start of a request when the input ends within it.
-    pub(super) fn steer_unfinished(&mut self, gate: &mut Gate, at: usize, cx: &mut Context) {
+    pub(super) fn steer_unfinished(&mut self, gate: &mut Gate, cx: &mut Context) {
         let policy = &cx.shared.policy;
         if !policy.refuses() && !policy.unlinks() || self.guard.is_released() {
             return;
@@ -160,9 +160,9 @@ impl Session {
         };
         if self.guard.refuses() {
             self.guard.findings().lease = None;
-            gate.discard(&mut self.to_upstream, at);
+            gate.discard(&mut self.to_upstream);
         } else if must_hold {
-            gate.hold(&mut self.to_upstream, at);
+            gate.hold(&mut self.to_upstream);
         } else {
             self.guard.findings().released = true;
             gate.pass(&mut self.to_upstream);
@@ -170,10 +170,10 @@ impl Session {
     }
 
     /// Answers the request that just ended with its refusal.
-    pub(super) fn refuse(&mut self, gate: &mut Gate, at: usize, cx: &mut Context) {
+    pub(super) fn refuse(&mut self, gate: &mut Gate, cx: &mut Context) {
         let Some(refusal) = self.guard.refusal() else { return };
         let message = self.word_refusal(refusal, &cx.shared.policy);
-        gate.discard(&mut self.to_upstream, at);
+        gate.discard(&mut self.to_upstream);
         self.count_hits(cx);
         let request = self.call.entry(Origin::Forwarded, cx.now).request(self.fifo.open_args());
         self.mirror.at_request(cx).sent(&request);

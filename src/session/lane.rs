@@ -17,27 +17,37 @@ pub struct Gate<'a> {
     done: usize,
     /// Where the current message's bytes start in this input.
     start: usize,
+    /// How far the input has been read. A framer moves it.
+    pub at: usize,
 }
 
 impl<'a> Gate<'a> {
     #[inline(always)]
     pub fn new(input: &'a [u8]) -> Self {
-        Self { input, done: 0, start: 0 }
+        Self { input, done: 0, start: 0, at: 0 }
     }
 
     #[inline(always)]
-    pub fn begin_message(&mut self, at: usize) {
-        self.start = at;
+    pub fn unread(&self) -> &'a [u8] {
+        &self.input[self.at..]
     }
 
-    /// How much of the current message lies in this input, up to `at`.
+    /// Lets everything through up to `rest`, where the next message begins.
     #[inline(always)]
-    pub fn message_len(&self, at: usize) -> usize {
-        at - self.start
+    pub fn skip_to(&mut self, rest: &[u8]) {
+        self.at = self.input.len() - rest.len();
+        self.start = self.at;
     }
 
-    pub fn after(&self, at: usize) -> &'a [u8] {
-        &self.input[at..]
+    #[inline(always)]
+    pub fn begin_message(&mut self) {
+        self.start = self.at;
+    }
+
+    /// How much of the current message has been read from this input.
+    #[inline(always)]
+    pub fn message_len(&self) -> usize {
+        self.at - self.start
     }
 
     /// Lets the current message through, with whatever of it was held.
@@ -48,22 +58,22 @@ impl<'a> Gate<'a> {
         }
     }
 
-    /// Moves the current message, up to `at`, to what is held.
-    pub fn hold(&mut self, lane: &mut Lane, at: usize) {
-        lane.held.extend_from_slice(&self.input[self.start..at]);
-        self.cut(lane, at);
+    /// Moves the current message, as far as it has been read, to what is held.
+    pub fn hold(&mut self, lane: &mut Lane) {
+        lane.held.extend_from_slice(&self.input[self.start..self.at]);
+        self.cut(lane);
     }
 
-    /// Drops the current message, up to `at`. What is added to `lane.ready` next takes its place.
-    pub fn discard(&mut self, lane: &mut Lane, at: usize) {
+    /// Drops the current message so far. What is added to `lane.ready` next takes its place.
+    pub fn discard(&mut self, lane: &mut Lane) {
         lane.held = BytesMut::new();
-        self.cut(lane, at);
+        self.cut(lane);
     }
 
-    /// Ends the pass at `at`, and returns what can be sent without a copy.
+    /// Ends the pass, without the unread input. Returns what can be sent without a copy.
     #[inline(always)]
-    pub fn finish(self, lane: &mut Lane, at: usize) -> &'a [u8] {
-        let rest = &self.input[self.done..at];
+    pub fn finish(&self, lane: &mut Lane) -> &'a [u8] {
+        let rest = &self.input[self.done..self.at];
         if lane.ready.is_empty() {
             return rest;
         }
@@ -71,8 +81,8 @@ impl<'a> Gate<'a> {
         &[]
     }
 
-    fn cut(&mut self, lane: &mut Lane, at: usize) {
+    fn cut(&mut self, lane: &mut Lane) {
         lane.ready.extend_from_slice(&self.input[self.done..self.start]);
-        (self.done, self.start) = (at, at);
+        (self.done, self.start) = (self.at, self.at);
     }
 }

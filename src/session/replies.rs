@@ -54,25 +54,24 @@ impl Session {
     pub(super) fn read_replies<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
         cx.tally.warm(self.fifo.next_hashes());
         let mut gate = Gate::new(input);
-        let mut at = 0;
-        while at < input.len() && matches!(self.pairing, Pairing::Paired | Pairing::Ending) {
+        while !gate.unread().is_empty() && matches!(self.pairing, Pairing::Paired | Pairing::Ending)
+        {
             if self.replies.framer.is_between_values() {
-                let after_plain = input.len() - self.read_plain_replies(&input[at..], cx).len();
-                if after_plain > at {
-                    at = after_plain;
-                    self.after_reply(&mut gate, at, cx);
+                let before = gate.at;
+                gate.skip_to(self.read_plain_replies(gate.unread(), cx));
+                if gate.at > before {
+                    self.after_reply(&mut gate, cx);
                     continue;
                 }
-                gate.begin_message(at);
-                self.choose_look(input[at]);
+                self.choose_look(input[gate.at]);
             }
-            match self.replies.framer.next(input, &mut at, self.replies.look) {
+            match self.replies.framer.next(input, &mut gate.at, self.replies.look) {
                 ReplyStep::Value(reply) => {
-                    self.take_value(&reply, &mut gate, at, cx);
-                    self.after_reply(&mut gate, at, cx);
+                    self.take_value(&reply, &mut gate, cx);
+                    self.after_reply(&mut gate, cx);
                 }
                 ReplyStep::Opened(reply) => self.open(reply),
-                ReplyStep::More if self.replies.is_held => gate.hold(&mut self.to_client, at),
+                ReplyStep::More if self.replies.is_held => gate.hold(&mut self.to_client),
                 ReplyStep::More => {}
                 ReplyStep::Malformed => {
                     gate.pass(&mut self.to_client);
@@ -82,10 +81,10 @@ impl Session {
         }
         self.fifo.reclaim();
         self.replies.framer.shrink();
-        gate.finish(
-            &mut self.to_client,
-            if self.pairing == Pairing::Broken { at } else { input.len() },
-        )
+        if self.pairing != Pairing::Broken {
+            gate.skip_to(&[]);
+        }
+        gate.finish(&mut self.to_client)
     }
 
     pub(super) fn has_local_reply_due(&self) -> bool {
@@ -179,7 +178,7 @@ impl Session {
         }
     }
 
-    fn take_value(&mut self, reply: &Reply, gate: &mut Gate, at: usize, cx: &mut Context) {
+    fn take_value(&mut self, reply: &Reply, gate: &mut Gate, cx: &mut Context) {
         let is_nested = self.replies.split.is_some() || self.replies.exec.is_some();
         if (!is_nested && self.take_subscription_frame(reply, cx)) || reply.is_out_of_band() {
             return;
@@ -197,11 +196,11 @@ impl Session {
             self.end_split(&whole, parts, cx);
             reply = whole;
         } else {
-            self.answer(&reply, gate, at, cx);
+            self.answer(&reply, gate, cx);
         }
         if let Some(whole) = self.replies.exec.as_mut().and_then(|exec| exec.add(&reply)) {
             self.replies.exec = None;
-            self.answer(&whole, gate, at, cx);
+            self.answer(&whole, gate, cx);
         }
     }
 
@@ -231,7 +230,7 @@ impl Session {
     }
 
     /// Pairs a whole reply with the request at the front.
-    fn answer(&mut self, reply: &Reply, gate: &mut Gate, at: usize, cx: &mut Context) {
+    fn answer(&mut self, reply: &Reply, gate: &mut Gate, cx: &mut Context) {
         let is_in_exec = self.replies.exec.is_some();
         let Some(&entry) = self.answering().front() else { return self.go_opaque(cx) };
         let error = Some(self.replies.framer.text()).filter(|_| reply.kind == Kind::Error);
@@ -247,13 +246,13 @@ impl Session {
             Origin::StandIn
                 if error.is_some_and(|text| text.starts_with(b"ERR unknown command")) =>
             {
-                gate.discard(&mut self.to_client, at);
+                gate.discard(&mut self.to_client);
                 self.to_client.ready.extend_from_slice(self.fifo.args_of(&entry).0);
             }
             Origin::StandIn => gate.pass(&mut self.to_client),
             Origin::Internal(question) => {
                 self.unlink.answered(question, error, cx.now);
-                gate.discard(&mut self.to_client, at);
+                gate.discard(&mut self.to_client);
             }
             Origin::Local => return self.go_opaque(cx),
         }
@@ -341,10 +340,10 @@ impl Session {
     }
 
     #[inline(always)]
-    fn after_reply(&mut self, gate: &mut Gate, at: usize, cx: &mut Context) {
+    fn after_reply(&mut self, gate: &mut Gate, cx: &mut Context) {
         if self.has_local_reply_due() {
-            gate.begin_message(at);
-            gate.discard(&mut self.to_client, at);
+            gate.begin_message();
+            gate.discard(&mut self.to_client);
             self.send_local_replies();
         }
         if self.pairing == Pairing::Ending && self.fifo.is_empty() {

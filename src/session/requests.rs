@@ -2,7 +2,6 @@
 
 use super::{
     Context, Intake, Pairing, Session, Shared,
-    barrier::Patience,
     fifo::{Entry, Origin},
     lane::Gate,
 };
@@ -28,29 +27,31 @@ impl Session {
     pub(super) fn read_requests<'a>(
         &mut self,
         input: &'a [u8],
-        patience: Patience,
         cx: &mut Context,
     ) -> (&'a [u8], Option<usize>) {
         let mut gate = Gate::new(input);
-        let mut at = 0;
-        while at < input.len() && self.intake == Intake::Framed {
-            at = input.len() - self.read_plain_requests(&input[at..], cx).len();
-            if at == input.len() {
+        while self.intake == Intake::Framed {
+            gate.skip_to(self.read_plain_requests(gate.unread(), cx));
+            if gate.unread().is_empty() {
                 break;
             }
-            gate.begin_message(at);
-            let progress = self.read_request(input, &mut at, cx);
-            self.call.wire += gate.message_len(at) as u64;
+            let progress = self.read_request(input, &mut gate.at, cx);
+            self.call.wire += gate.message_len() as u64;
             match progress {
-                Progress::Complete if self.dispatch(&mut gate, at, patience, cx) => {}
-                Progress::Complete => return (gate.finish(&mut self.to_upstream, at), Some(at)),
-                Progress::Unfinished => self.steer_unfinished(&mut gate, at, cx),
-                Progress::Malformed(malformed) => self.stop_framing(malformed, &mut gate, at, cx),
+                Progress::Complete if self.dispatch(&mut gate, cx) => {}
+                Progress::Complete => return (gate.finish(&mut self.to_upstream), Some(gate.at)),
+                Progress::Unfinished => {
+                    self.steer_unfinished(&mut gate, cx);
+                    break;
+                }
+                Progress::Malformed(malformed) => self.stop_framing(malformed, &mut gate, cx),
             }
         }
         self.framer.shrink();
-        let end = if self.intake == Intake::Raw { input.len() } else { at };
-        (gate.finish(&mut self.to_upstream, end), None)
+        if self.intake == Intake::Raw {
+            gate.skip_to(&[]);
+        }
+        (gate.finish(&mut self.to_upstream), None)
     }
 
     /// The shortcut for a run of whole, plain requests that concern no rule. Returns what follows.
@@ -163,13 +164,7 @@ impl Session {
 
     /// Sends a complete request on its way. Returns false if it has to wait at the barrier.
     #[inline(always)]
-    pub(super) fn dispatch(
-        &mut self,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &mut Context,
-    ) -> bool {
+    pub(super) fn dispatch(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let is_ordinary = self.call.named.is_some_and(|spec| {
             let is_watched_delete =
                 spec.effect == Effect::Delete && cx.shared.policy.watches_deletes();
@@ -179,24 +174,18 @@ impl Session {
             gate.pass(&mut self.to_upstream);
             self.enqueue(cx);
             self.barrier.follows_prefix = false;
-        } else if !self.dispatch_special(gate, at, patience, cx) {
+        } else if !self.dispatch_special(gate, cx) {
             return false;
         }
         self.call.reset();
         true
     }
 
-    fn dispatch_special(
-        &mut self,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &mut Context,
-    ) -> bool {
+    fn dispatch_special(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let mut is_prefix = false;
         if self.guard.refuses() {
-            self.refuse(gate, at, cx);
-        } else if !self.clear_barrier(gate, at, patience, cx) {
+            self.refuse(gate, cx);
+        } else if !self.clear_barrier(gate, cx) {
             return false;
         } else {
             gate.pass(&mut self.to_upstream);
@@ -286,14 +275,14 @@ impl Session {
 
     /// Leaves it to the server to word the error, and to close.
     #[cold]
-    fn stop_framing(&mut self, malformed: Malformed, gate: &mut Gate, at: usize, cx: &mut Context) {
+    fn stop_framing(&mut self, malformed: Malformed, gate: &mut Gate, cx: &mut Context) {
         cx.tally.traffic.connections.malformed += 1;
         let is_guarded = cx.shared.policy.refuses();
         self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
         if self.guard.refuses() {
-            self.refuse(gate, at, cx);
+            self.refuse(gate, cx);
         } else if is_guarded && malformed == Malformed::Ambiguous {
-            gate.discard(&mut self.to_upstream, at);
+            gate.discard(&mut self.to_upstream);
         } else {
             gate.pass(&mut self.to_upstream);
         }

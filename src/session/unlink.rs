@@ -8,7 +8,6 @@
 
 use super::{
     Context, Pairing, Session,
-    barrier::Patience,
     fifo::{Entry, Origin, Question},
     lane::Gate,
 };
@@ -114,13 +113,7 @@ impl Session {
     }
 
     /// Rewrites the DEL that just ended, if a rule says so and it is safe. Returns false to wait.
-    pub(super) fn clear_delete(
-        &mut self,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &mut Context,
-    ) -> bool {
+    pub(super) fn clear_delete(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let shared = cx.shared;
         let keys = self.fifo.open_args().keys();
         let is_wanted = shared.policy.wants_unlink(keys.clone());
@@ -133,9 +126,9 @@ impl Session {
         {
             let verdict = self.unlink.verdict(prefix, cx);
             if matches!(verdict, Verdict::Allowed) {
-                gate.hold(&mut self.to_upstream, at);
+                gate.hold(&mut self.to_upstream);
                 is_rewritten = self.rewrite_held_delete();
-            } else if self.await_permission(verdict, gate, at, patience, cx) {
+            } else if self.await_permission(verdict, gate, cx) {
                 return false;
             }
         }
@@ -147,13 +140,7 @@ impl Session {
     }
 
     /// Nothing can be asked inside MULTI, so ask ahead of it for a DEL that has arrived with it.
-    pub(super) fn clear_transaction(
-        &mut self,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &mut Context,
-    ) -> bool {
+    pub(super) fn clear_transaction(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         if !cx.shared.policy.unlinks()
             || self.pairing != Pairing::Paired
             || self.guard.is_released()
@@ -161,30 +148,25 @@ impl Session {
             return true;
         }
         let shared = cx.shared;
-        let open_question = find_in_queued_deletes(gate.after(at), &shared.catalog, |key| {
+        let open_question = find_in_queued_deletes(gate.unread(), &shared.catalog, |key| {
             shared
                 .policy
                 .wants_unlink([key].into_iter())
                 .then(|| self.unlink.verdict(key, cx))
                 .filter(|verdict| matches!(verdict, Verdict::Ask(_)))
         });
-        !open_question.is_some_and(|verdict| self.await_permission(verdict, gate, at, patience, cx))
+        !open_question.is_some_and(|verdict| self.await_permission(verdict, gate, cx))
     }
 
     /// Asks what `verdict` leaves open, as soon as that is safe. Returns whether to wait.
-    fn await_permission(
-        &mut self,
-        verdict: Verdict,
-        gate: &mut Gate,
-        at: usize,
-        patience: Patience,
-        cx: &Context,
-    ) -> bool {
-        let (Verdict::Ask(prefix), Patience::MayWait) = (verdict, patience) else { return false };
+    fn await_permission(&mut self, verdict: Verdict, gate: &mut Gate, cx: &Context) -> bool {
+        let (Verdict::Ask(prefix), false) = (verdict, self.barrier.is_abandoned) else {
+            return false;
+        };
         if !self.may_speak() {
             return !self.fifo.is_settled();
         }
-        gate.hold(&mut self.to_upstream, at);
+        gate.hold(&mut self.to_upstream);
         let suffix = format!(":respguard-probe:{:032x}", fastrand::u128(..));
         let key = [&prefix, suffix.as_bytes()].concat();
         for (command, question) in [("DEL", Question::MayDel), ("UNLINK", Question::MayUnlink)] {
