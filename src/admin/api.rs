@@ -62,7 +62,9 @@ impl Failure {
 
 impl From<QueryRejection> for Failure {
     fn from(rejection: QueryRejection) -> Self {
-        Self::bad_request(rejection.body_text())
+        Self::bad_request(
+            rejection.body_text().replace("Failed to deserialize query string", "bad query"),
+        )
     }
 }
 

@@ -23,7 +23,10 @@ pub fn hot(args: &HotArgs) -> anyhow::Result<()> {
             )];
         }
         let (by, requests) = (text::word(report.by), text::count(report.requests));
-        let title = format!("Hottest keys by {by}, of {requests} requests in the last {window}:");
+        let (covered, instance) = (text::span(report.seconds as u64), &report.instance);
+        let title = format!(
+            "Hottest keys by {by}, of {requests} requests through {instance} in the last {covered}:"
+        );
         section(title, tables::hot(&report, &tables::fold_declared(&report.keys)))
     })
 }
@@ -112,8 +115,6 @@ fn print(
 fn section(title: String, table: Table) -> Vec<String> {
     let terminal =
         io::stdout().is_terminal().then(ratatui::crossterm::terminal::size).and_then(Result::ok);
-    let width = terminal
-        .filter(|(columns, _)| *columns > 0)
-        .map_or(usize::MAX, |(columns, _)| columns.into());
+    let width = terminal.filter(|(columns, _)| *columns > 0).map(|(columns, _)| columns.into());
     [title].into_iter().chain(table.lines(width)).collect()
 }

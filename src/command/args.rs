@@ -5,7 +5,7 @@
 use crate::resp::{is_option, parse_integer};
 
 /// No command whose options matter has more of them, or longer ones than a client's name.
-pub const MAX_WORDS: u32 = 12;
+pub const MAX_WORDS: u32 = 16;
 const MAX_WORD_BYTES: usize = 128;
 
 const HEADER: usize = 8;

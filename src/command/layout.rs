@@ -87,7 +87,9 @@ impl Layout {
     /// Whether [`Self::take`] needs the text of the next argument.
     #[inline(always)]
     pub fn wants_text(&self) -> bool {
-        self.index != self.values.next || self.index == self.keys.next
+        self.index != self.values.next
+            || self.index == self.keys.next
+            || self.spec.plain.names_fields
     }
 
     #[inline(always)]

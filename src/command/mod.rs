@@ -40,10 +40,17 @@ pub struct Plain {
     pub first_value: u32,
     pub last_value: u32,
     pub needs_words: bool,
+    pub names_fields: bool,
 }
 
 impl Plain {
-    const NEVER: Self = Self { most_args: 0, first_value: 0, last_value: 0, needs_words: false };
+    const NEVER: Self = Self {
+        most_args: 0,
+        first_value: 0,
+        last_value: 0,
+        needs_words: false,
+        names_fields: false,
+    };
 }
 
 /// Which arguments are keys. The command's name is argument 0.
@@ -152,8 +159,10 @@ pub enum Effect {
     ReadStreams,
     /// Returns the length, whether or not it changed it.
     Length,
-    /// Returns zero if none of its keys exists.
+    /// Returns zero, or null, if none of its keys exists.
     Exists,
+    /// Returns `none` or null if its key does not exist.
+    Type,
     Ttl(TimeForm),
 
     /// SET, with all its options.
@@ -168,7 +177,7 @@ pub enum Effect {
     /// Adds or overwrites every element, and may return how many were new.
     Put,
     AddEntry,
-    /// Returns how many elements it removed.
+    /// Returns how many elements it removed, or the values of the fields that it did.
     Remove,
     /// Returns the elements that it removed.
     Pop,
@@ -181,8 +190,10 @@ pub enum Effect {
     /// Replaces the key that it writes, and returns the new length.
     Store,
 
-    /// Its keys are gone afterwards, or replaced by something of unknown size.
+    /// Its keys are gone afterwards, or hold only a number.
     Delete,
+    /// Replaces its key with a value that was brought in serialized form.
+    Restore,
     /// Deletes, unless it returns zero.
     DeleteIf,
     Rename,
@@ -237,13 +248,9 @@ impl Spec {
             Values::From(index) => (index.into(), u32::MAX),
             _ => return Plain::NEVER,
         };
-        let needs_words = self.needs_words();
-        let most_args = match (last, needs_words) {
-            (-1, _) => 2,
-            (_, true) => MAX_WORDS,
-            (_, false) => u32::MAX,
-        };
-        Plain { most_args, first_value, last_value, needs_words }
+        let most_args = if last == 1 { u32::MAX } else { 2 };
+        let (needs_words, names_fields) = (self.needs_words(), self.names_fields());
+        Plain { most_args, first_value, last_value, needs_words, names_fields }
     }
 
     /// Whether the command writes its `index`th key.
@@ -263,11 +270,20 @@ impl Spec {
         matches!(self.key_type, Some(KeyType::Hash | KeyType::Stream))
     }
 
+    /// Whether it names fields of a hash, which tell whether it touches the ones known to be large.
+    #[inline]
+    pub fn names_fields(&self) -> bool {
+        use Effect::*;
+        self.key_type == Some(KeyType::Hash)
+            && matches!(self.effect, ReadElement | Add | Put | Remove)
+    }
+
     /// Whether its options and numbers are needed to make sense of its reply.
     #[inline]
     pub fn needs_words(&self) -> bool {
         use Effect::*;
         self.control.is_some()
+            || self.names_fields()
             || matches!(
                 self.effect,
                 ReadAndExpire

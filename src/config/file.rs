@@ -102,7 +102,13 @@ fn explain(error: toml::de::Error) -> Problem {
             "`rule` is not a list of rules".into(),
             "start each rule with [[rule]], in double brackets".into(),
         ),
-        Some((complaint, expected)) if message.starts_with("invalid ") => {
+        Some((complaint, "a string")) => (
+            complaint.into(),
+            "write text in double quotes, such as \"127.0.0.1:6380\" or \"10s\"".into(),
+        ),
+        Some((complaint, expected))
+            if message.starts_with("invalid type") || message.starts_with("invalid value") =>
+        {
             let expected = if expected == "usize" { "a whole number" } else { expected };
             (complaint.into(), format!("write {expected}; only text goes in double quotes"))
         }
@@ -139,6 +145,17 @@ impl File {
             parse_duration(text.get_ref())
                 .map_err(|(complaint, help)| problem(&text, complaint, help))
         };
+        let addresses =
+            [&self.upstream, &self.listen, &self.admin].into_iter().flatten().collect::<Vec<_>>();
+        for (index, address) in addresses.iter().enumerate() {
+            if addresses[..index].contains(address) && !address.get_ref().ends_with(":0") {
+                return Err(problem(
+                    address,
+                    "this address is used twice",
+                    "give upstream, listen and admin each their own port",
+                ));
+            }
+        }
         let mut rules = Vec::new();
         for rule in self.rule {
             let name = rule.name.get_ref().escape_debug().to_string();
@@ -187,6 +204,12 @@ impl FileRule {
         }
         let effect = match (self.max_write, self.unlink) {
             (Some(size), false) => RuleEffect::MaxWrite(limit(size)?),
+            (None, true) if self.scripts => {
+                return refuse(
+                    "`scripts` does nothing for unlink",
+                    "remove it; a script's DEL cannot be rewritten",
+                );
+            }
             (None, true) => RuleEffect::Unlink,
             (None, false) => {
                 return refuse("it has no effect", "add max_write = \"50kb\" or unlink = true");
@@ -269,6 +292,13 @@ mod tests {
             ("\n[[rule]]\nunlink = true".into(), "2: a rule has no name", "name ="),
             ("\nmax_write = 50kb".into(), "2: ", "double quotes"),
             ("listen = \"6380\"".into(), "1: \"6380\" is not a host and port", "127.0.0.1:6380"),
+            ("upstream = 127.0.0.1:6379".into(), "1: ", "plain double quotes"),
+            ("drain_timeout = 5".into(), "1: invalid type", "10s"),
+            (
+                "listen = '127.0.0.1:1'\nadmin = '127.0.0.1:1'".into(),
+                "2: this address is used twice",
+                "own port",
+            ),
             ("threads = 0".into(), "1: threads must be", "CPU quota"),
         ] {
             let error = read(&text).unwrap_err();

@@ -1,10 +1,14 @@
 //! What one command and its reply say about the size of one of its keys.
 
-use super::{Certainty, KeySize, Measure, Micros, Request, Source, size::doubt};
+use super::{
+    Certainty, KeySize, Measure, Micros, Request, Source,
+    size::{FIELD_BITS, doubt},
+};
 use crate::{
-    command::{Args, Effect, KeyType, TimeForm},
+    command::{Args, Effect, KeyType, TimeForm, Values},
     resp::{Kind, Reply, is_option, parse_integer},
 };
+use std::hash::BuildHasher;
 
 /// The longest cursor that a scan returns.
 const CURSOR_BYTES: u64 = 20;
@@ -35,7 +39,7 @@ impl Evidence<'_> {
     fn guess(&self, size: &mut KeySize) {
         match self.request.spec.effect {
             Effect::Set | Effect::SetEach | Effect::SetExpiring(_) => self.replace_string(size),
-            Effect::Delete => *size = KeySize::default(),
+            Effect::Delete | Effect::Restore => *size = KeySize::default(),
             Effect::Expire(form) => size.expires_at = self.moment(form, self.request.args.word(0)),
             _ => {}
         }
@@ -50,12 +54,21 @@ impl Evidence<'_> {
         let writes = spec.writes(self.index);
         match spec.effect {
             Effect::Unknown | Effect::Script if writes => size.doubt(),
-            Effect::Unknown | Effect::Script | Effect::Keeps => {}
+            Effect::Unknown | Effect::Script | Effect::Keeps | Effect::Type => {}
             // These concern two keys or a whole database, which is the table's business.
             Effect::Rename | Effect::Copy | Effect::Move => {}
             Effect::FlushDb | Effect::FlushAll | Effect::SwapDb => {}
 
             Effect::Delete => *size = KeySize::default(),
+            Effect::Restore => {
+                *size = KeySize {
+                    bytes: Measure::exact(self.brought, Source::Request),
+                    ..KeySize::default()
+                };
+                size.doubt();
+            }
+            // With no condition, only a missing key takes no expiry.
+            Effect::Expire(_) if is_zero && args.words().count() == 1 => *size = KeySize::default(),
             Effect::DeleteIf if !is_zero => *size = KeySize::default(),
             Effect::Exists if is_zero => *size = KeySize::default(),
             Effect::Ttl(_) if reply.integer == -2 => *size = KeySize::default(),
@@ -70,6 +83,7 @@ impl Evidence<'_> {
 
             Effect::Set => match was_set(args, reply) {
                 Some(true) => self.replace_string(size),
+                Some(false) if args.has("XX") => *size = KeySize::default(),
                 Some(false) => {}
                 None => size.doubt(),
             },
@@ -116,10 +130,15 @@ impl Evidence<'_> {
                 let (from, to) = (args.word(0), args.word(1));
                 let is_limited = args.has("LIMIT") || args.has("COUNT");
                 // Ends in the wrong order return nothing, whatever the key holds.
-                is_open(from) && is_open(to) && from != to && !is_limited && reply.children > 0
+                let is_reversed = spec.name.contains("REV") || args.has("REV");
+                let is_in_order =
+                    from.starts_with(b"-") != is_reversed && to.starts_with(b"-") == is_reversed;
+                is_open(from) && is_open(to) && is_in_order && !is_limited
             }
             Effect::ReadSample if args.integer(0).is_some_and(|count| count < 0) => return,
-            Effect::ReadSample | Effect::Scan => false,
+            Effect::ReadSample => reply.kind == Kind::Null,
+            // Nothing but the last cursor, from the first.
+            Effect::Scan => (reply.leaves, reply.bytes()) == (1, 1) && args.words().eq([b"0"]),
             Effect::ReadHalf => {
                 size.set_length(reply.leaves, Source::Reply);
                 return size.saw_at_least(reply.bytes(), 0, Source::Reply);
@@ -128,6 +147,7 @@ impl Evidence<'_> {
                 // RESP2 repeats a stream's name in its part of the reply.
                 let name = if spec.effect == Effect::ReadStreams { self.name_len } else { 0 };
                 let bytes = reply.bytes().saturating_sub(name);
+                size.weigh_fields(self.field_names(), bytes);
                 return size.saw_at_least(bytes, bytes.min(1), Source::Reply);
             }
             Effect::Length => return set_length(size, reply),
@@ -157,16 +177,33 @@ impl Evidence<'_> {
                 }
                 self.add(size, values.into());
             }
+            // HSETEX returns whether it wrote.
+            Effect::Put if spec.values == Values::Fields && count == 0 => {}
             Effect::Add | Effect::Put => self.add_or_overwrite(size, reply),
             Effect::AddEntry if reply.kind != Kind::Null => {
+                // Trimming by ID may take as much as was added, and there is no telling.
+                if args.has("MINID") {
+                    size.saw_at_least(self.brought, 1, Source::Request);
+                    return size.doubt();
+                }
                 self.add(size, 1);
-                if args.has("MAXLEN") || args.has("MINID") {
+                if args.has("MAXLEN") {
                     let limit = args.after("MAXLEN").find_map(parse_integer);
                     keep_at_most(size, limit.map_or(u64::MAX, i64::unsigned_abs));
                     size.doubt();
                 }
             }
-            Effect::Remove => size.shrink(None, count),
+            Effect::Remove if reply.kind == Kind::Array => {
+                size.doubt();
+                size.shrink(Some(reply.bytes()), 0);
+            }
+            Effect::Remove if count > 0 => {
+                let heavy_bytes = size.take_heavy_fields(self.field_names());
+                size.shrink(heavy_bytes, count);
+                if heavy_bytes.is_some() {
+                    doubt(&mut size.bytes);
+                }
+            }
             Effect::Pop | Effect::PopNamed => match self.contents(reply) {
                 (_, 0) if spec.effect == Effect::PopNamed || args.word(0) != b"0" => {
                     *size = KeySize::default()
@@ -209,25 +246,47 @@ impl Evidence<'_> {
 
     fn add_or_overwrite(&self, size: &mut KeySize, reply: &Reply) {
         let Request { spec, args, values, .. } = *self.request;
-        let offered = u64::from(values) / if spec.key_type == Some(KeyType::Hash) { 2 } else { 1 };
-        let is_count_of_new = reply.kind == Kind::Integer && !args.has("CH");
+        let is_hash = spec.key_type == Some(KeyType::Hash);
+        let has_option = |option| !is_hash && args.has(option);
+        let offered = u64::from(values) / if is_hash { 2 } else { 1 };
+        let is_count_of_new =
+            reply.kind == Kind::Integer && !has_option("CH") && spec.values != Values::Fields;
         let added = if is_count_of_new { reply.integer.unsigned_abs().min(offered) } else { 0 };
         if added == offered {
+            size.weigh_fields(self.field_names(), self.brought);
             return self.add(size, added);
         }
-        let bytes_added = (self.brought as f64 * added as f64 / offered as f64) as u64;
-        let known_elements = size.elements.map_or(0, |known| known.value);
+        // Afterwards the key holds all that was offered, unless a condition stood in the way.
+        let is_conditional = if is_hash { spec.effect == Effect::Add } else { has_option("XX") };
+        if is_conditional {
+            return;
+        }
+        let before = *size;
+        let mut bytes_added = (self.brought as f64 * added as f64 / offered as f64) as u64;
+        if is_hash {
+            let is_all_overwritten = size.elements.is_some_and(|known| {
+                known.certainty == Certainty::Exact
+                    && is_count_of_new
+                    && known.value <= offered - added
+            });
+            match size.take_heavy_fields(self.field_names()) {
+                _ if is_all_overwritten => size.bytes = None,
+                Some(replaced @ 1..) => {
+                    size.shrink(Some(replaced), 0);
+                    bytes_added = self.brought;
+                }
+                _ => {}
+            }
+            size.weigh_fields(self.field_names(), self.brought);
+        }
         size.grow(bytes_added, added);
-        if !is_count_of_new {
+        // The request may have named an element twice, so what it raises is only an estimate.
+        let counted = size.elements;
+        size.saw_at_least(self.brought, offered, Source::Request);
+        if !is_count_of_new || size.elements != counted {
             doubt(&mut size.elements);
         }
-        if spec.effect == Effect::Put {
-            // If all that was known may have been overwritten, only this write is known now.
-            size.bytes = size.bytes.filter(|_| known_elements > offered - added);
-            doubt(&mut size.bytes);
-            size.saw_at_least(self.brought, offered, Source::Request);
-        } else if added > 0 || !is_count_of_new {
-            size.saw_at_least(bytes_added, added, Source::Request);
+        if spec.effect == Effect::Put || !is_count_of_new || size.bytes != before.bytes {
             doubt(&mut size.bytes);
         }
     }
@@ -238,12 +297,28 @@ impl Evidence<'_> {
             key_type: Some(KeyType::String),
             bytes: Measure::exact(self.brought, Source::Request),
             elements: None,
+            heavy: Default::default(),
             expires_at: match spec.effect {
                 Effect::SetExpiring(form) => self.moment(form, args.word(0)),
                 _ if args.has("KEEPTTL") => size.expires_at,
                 _ => self.expiry_in_options(),
             },
         };
+    }
+
+    /// The hash fields that the request names, as a Bloom filter.
+    fn field_names(&self) -> u64 {
+        let Request { spec, args, .. } = *self.request;
+        let bits = |name| {
+            let hash = foldhash::quality::FixedState::default().hash_one(name);
+            (0..FIELD_BITS).fold(0, |bits, part| bits | 1 << (hash >> (part * 6) & 63))
+        };
+        // HSETEX's options come before the count of its fields.
+        let options = args
+            .words()
+            .position(|word| spec.values == Values::Fields && is_option(word, "FIELDS"));
+        let fields = args.words().skip(options.map_or(0, |at| at + 2));
+        fields.filter(|_| spec.names_fields()).map(bits).fold(0, |all, bits| all | bits)
     }
 
     /// The payload and number of the elements in `reply`, the same for RESP2 and RESP3.

@@ -4,7 +4,7 @@
 //! sketch carries both directions and the database is the one that the server confirmed.
 
 use super::{
-    BigReply, Caller, CallerIndex, KeyTable, Level, Micros, RuleHit, Tally, Touch,
+    BigReply, Caller, CallerIndex, KeyEntry, KeyTable, Level, Micros, RuleHit, Tally, Touch,
     evidence::Evidence,
 };
 use crate::{
@@ -55,6 +55,9 @@ enum Outcome<'a> {
     Nothing,
     Unseen,
     Reply(&'a Reply),
+    /// The key is missing, or has another type than the command is for.
+    Missing,
+    WrongType,
 }
 
 #[inline(always)]
@@ -91,7 +94,7 @@ impl Observer<'_> {
         self.move_keys(request);
     }
 
-    /// Counts a request with its reply. `first_leaf` is needed only for [`Effect::PopNamed`].
+    /// Counts a request with its reply. `first_leaf` is an error, a type or a popped key's name.
     #[inline(never)]
     pub fn answered(
         &mut self,
@@ -102,8 +105,15 @@ impl Observer<'_> {
     ) {
         self.count_reply(request, reply, latency);
         let effect = request.spec.effect;
-        let outcome =
-            if reply.kind == Kind::Error { Outcome::Nothing } else { Outcome::Reply(reply) };
+        let outcome = match reply.kind {
+            Kind::Error if request.keys == 1 && first_leaf.starts_with(b"WRONGTYPE") => {
+                Outcome::WrongType
+            }
+            Kind::Error => Outcome::Nothing,
+            Kind::Status if effect == Effect::Type && first_leaf == b"none" => Outcome::Missing,
+            Kind::Null if matches!(effect, Effect::Type | Effect::Exists) => Outcome::Missing,
+            _ => Outcome::Reply(reply),
+        };
         let has_big_key = if effect == Effect::PopNamed && reply.children > 0 {
             self.visit_named_key(request, reply, first_leaf)
         } else {
@@ -112,7 +122,11 @@ impl Observer<'_> {
         if is_large(reply.bytes(), reply.leaves)
             && (!has_big_key || matches!(effect, Effect::Script | Effect::Unknown))
         {
-            self.note_big_reply(request, reply);
+            self.note_big_reply(
+                request,
+                reply,
+                Some(first_leaf).filter(|_| effect == Effect::PopNamed),
+            );
         }
         if moves_keys(effect) && (reply.kind == Kind::Status || reply.integer > 0) {
             self.move_keys(request);
@@ -181,7 +195,7 @@ impl Observer<'_> {
         self.skip_keys(request, &mut parts, None);
         self.count_reply(request, whole, latency);
         if is_large(parts.unexplained.bytes(), parts.unexplained.leaves) {
-            self.note_big_reply(request, &parts.unexplained);
+            self.note_big_reply(request, &parts.unexplained, None);
         }
     }
 
@@ -288,6 +302,16 @@ impl Observer<'_> {
         }
         let reply = match outcome {
             Outcome::Nothing => return false,
+            Outcome::Missing | Outcome::WrongType => {
+                let is_stale = |known: KeyEntry| {
+                    matches!(outcome, Outcome::Missing)
+                        || known.size.key_type == request.spec.key_type
+                };
+                if self.table.get(key).is_some_and(is_stale) {
+                    self.table.replace(key, None);
+                }
+                return false;
+            }
             Outcome::Unseen => None,
             Outcome::Reply(reply) => Some(reply),
         };
@@ -347,7 +371,7 @@ impl Observer<'_> {
     }
 
     #[cold]
-    fn note_big_reply(&mut self, request: &Request, reply: &Reply) {
+    fn note_big_reply(&mut self, request: &Request, reply: &Reply, named: Option<&[u8]>) {
         let command = request.spec.id;
         self.tally.note_big_reply((command, self.caller), reply.bytes(), || BigReply {
             command,
@@ -357,7 +381,7 @@ impl Observer<'_> {
             bytes: reply.bytes(),
             elements: reply.leaves,
             db: self.db,
-            key: request.args.keys().next().map(|name| key::bounded(name).into()),
+            key: named.or(request.args.keys().next()).map(|name| key::bounded(name).into()),
             keys: request.keys,
         });
     }

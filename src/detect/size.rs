@@ -3,6 +3,7 @@
 use super::Micros;
 use crate::command::KeyType;
 use serde::{Deserialize, Serialize};
+use std::cmp::Ordering;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -63,6 +64,8 @@ impl Measure {
     }
 }
 
+pub(super) const FIELD_BITS: u32 = 4;
+
 /// The default is a key of which nothing is known, or one that is gone.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct KeySize {
@@ -71,6 +74,16 @@ pub struct KeySize {
     pub bytes: Option<Measure>,
     pub elements: Option<Measure>,
     pub expires_at: Option<Micros>,
+    pub(super) heavy: HeavyFields,
+}
+
+/// The fields of a hash that were seen to hold much of its bytes, so that a write to a small field
+/// beside them is not taken for their removal.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(super) struct HeavyFields {
+    /// A Bloom filter of their names.
+    pub names: u64,
+    pub bytes: u64,
 }
 
 fn value(measure: Option<Measure>) -> u64 {
@@ -142,13 +155,39 @@ impl KeySize {
         }
     }
 
+    /// Notes that the fields in `names` hold `bytes`, if that is much.
+    pub(super) fn weigh_fields(&mut self, names: u64, bytes: u64) {
+        if bytes > Level::Large.bytes() {
+            let others = if self.heavy.names & !names == 0 { 0 } else { self.heavy.bytes };
+            self.heavy = HeavyFields {
+                names: self.heavy.names | names,
+                bytes: others.saturating_add(bytes),
+            };
+        }
+    }
+
+    /// The bytes that go when the fields in `names` do, if the heavy ones are known.
+    pub(super) fn take_heavy_fields(&mut self, names: u64) -> Option<u64> {
+        let HeavyFields { names: heavy, bytes } = self.heavy;
+        let share = f64::from((heavy & names).count_ones()) / f64::from(heavy.count_ones());
+        // Each name sets several bits, and a stray one in common is only chance.
+        let is_hit = (heavy & names).count_ones() >= heavy.count_ones().min(FIELD_BITS);
+        let taken = if is_hit { (bytes as f64 * share) as u64 } else { 0 };
+        if is_hit {
+            self.heavy = HeavyFields { names: heavy & !names, bytes: bytes - taken.min(bytes) };
+        }
+        (heavy != 0).then_some(taken)
+    }
+
     /// The server said how many elements there are.
     pub(super) fn set_length(&mut self, length: u64, source: Source) {
-        let only_a_part_was_known = self
-            .elements
-            .is_none_or(|known| known.certainty == Certainty::AtLeast && known.value <= length);
-        if !only_a_part_was_known {
-            self.scale_bytes_to(length);
+        let only_a_part_was_known =
+            self.elements.is_none_or(|known| known.certainty == Certainty::AtLeast);
+        match length.cmp(&value(self.elements)) {
+            Ordering::Less => self.scale_bytes_to(length),
+            // The new elements may be nothing like the old, so there is no telling how much they add.
+            Ordering::Greater if !only_a_part_was_known => doubt(&mut self.bytes),
+            _ => {}
         }
         self.elements = Measure::exact(length, source);
     }

@@ -43,7 +43,11 @@ impl Journal {
         if let Some(clients) =
             self.failures.news(facts.snapshot.traffic.connections.failed, facts.now)
         {
-            tracing::error!("turned away {clients} clients: {}", self.last_failure);
+            tracing::error!(
+                "turned away {}: {}",
+                text::plural(clients, "client"),
+                self.last_failure
+            );
         }
         self.write_rule_hits(facts);
         self.write_big_keys(facts);
@@ -57,7 +61,10 @@ impl Journal {
                 let rule = facts.rule(index);
                 let example = rule.last_hit.as_ref().map(text::hit).unwrap_or_default();
                 let (name, effect, mode) = (&rule.name, &rule.effect, text::word(rule.mode));
-                tracing::info!("rule {name} ({effect}, {mode}): {hits} hits, such as {example}");
+                tracing::info!(
+                    "rule {name} ({effect}, {mode}): {}, such as {example}",
+                    text::plural(hits, "hit")
+                );
             }
         }
     }

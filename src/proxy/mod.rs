@@ -46,6 +46,8 @@ pub enum StartError {
          help: make sure that Redis needs a password or that the network is trusted, then add --allow-remote"
     )]
     Exposed(SocketAddr),
+    #[error("--listen and --admin are both {0}\n  help: give each its own port")]
+    SamePort(SocketAddr),
     #[error("cannot start the worker threads: {0}")]
     Threads(io::Error),
 }
@@ -98,6 +100,9 @@ impl Proxy {
             && !settings.allow_remote
         {
             return Err(StartError::Exposed(settings.listen));
+        }
+        if settings.listen == settings.admin {
+            return Err(StartError::SamePort(settings.listen));
         }
         let listener = listen(settings.listen, "--listen")?;
         settings.listen = listener.local_addr().unwrap_or(settings.listen);

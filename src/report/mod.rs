@@ -54,6 +54,7 @@ impl Facts<'_> {
         let (seconds, total) = self.recent(window_seconds);
         HotReport {
             at: timestamp(self.now),
+            instance: self.instance.into(),
             window_seconds,
             seconds,
             by,

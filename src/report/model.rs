@@ -29,6 +29,7 @@ pub struct ClientShare {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HotReport {
     pub at: Timestamp,
+    pub instance: String,
     pub window_seconds: usize,
     /// How much of the window the proxy has been running for.
     pub seconds: usize,

@@ -9,6 +9,7 @@ use jiff::Timestamp;
 use unicode_width::UnicodeWidthStr;
 
 const COLUMN_GAP: usize = 2;
+const ALIGNED_WIDTH: usize = 60;
 
 /// A text column is not cut below this while any column can still be dropped.
 const READABLE_WIDTH: usize = 24;
@@ -40,8 +41,10 @@ pub struct Table {
 }
 
 impl Table {
-    /// The titles and then each row, aligned, as lines no wider than `width`.
-    pub fn lines(mut self, width: usize) -> Vec<String> {
+    /// The titles and then each row, aligned, as lines no wider than `width`. With no width
+    /// nothing is cut, and a very long cell pushes only its own row out of line.
+    pub fn lines(mut self, width: Option<usize>) -> Vec<String> {
+        let (may_cut, width) = (width.is_some(), width.unwrap_or(usize::MAX));
         self.rows.insert(0, self.columns.iter().map(|column| column.title.into()).collect());
         let widest =
             |index: usize| self.rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
@@ -63,13 +66,14 @@ impl Table {
             shown.remove(worst);
         }
         let longest = shown.iter().map(|(_, width)| *width).max().unwrap_or(0);
+        let longest = if may_cut { longest } else { longest.min(ALIGNED_WIDTH) };
         let text_width =
             (8..=longest.max(8)).rfind(|limit| total(&shown, *limit) <= width).unwrap_or(8);
 
         let lay_out = |row: &Vec<String>| {
             let cells = shown.iter().map(|&(index, width)| {
                 let width = if is_text(index) { width.min(text_width) } else { width };
-                let cell = text::shorten(&row[index], width);
+                let cell = text::shorten(&row[index], if may_cut { width } else { usize::MAX });
                 let padding = " ".repeat(width.saturating_sub(cell.width()));
                 if self.columns[index].style == Style::Number {
                     padding + &cell

@@ -21,6 +21,10 @@ pub fn count(number: u64) -> String {
     groups.join(",")
 }
 
+pub fn plural(number: u64, noun: &str) -> String {
+    format!("{} {noun}{}", count(number), if number == 1 { "" } else { "s" })
+}
+
 /// Keeps a decimal where a whole number would hide a slow but real rate.
 pub fn rate(per_second: f64) -> String {
     match per_second {
@@ -87,8 +91,8 @@ pub fn shorten(text: &str, width: usize) -> String {
 
 /// The most telling name that a client has, and its address.
 pub fn client(client: &Client) -> String {
-    let user = Some(&client.user).filter(|user| *user != "default");
-    match client.name.as_ref().or(user).or(client.library.as_ref()) {
+    let user = (client.user != "default").then(|| format!("user:{}", client.user));
+    match client.name.as_ref().or(user.as_ref()).or(client.library.as_ref()) {
         Some(name) => format!("{name}@{}", client.addr),
         None => client.addr.clone(),
     }
@@ -141,8 +145,9 @@ pub fn big_key(key: &BigKey) -> String {
     let bytes = key.bytes.map(|_| key_bytes(key));
     let elements = key.elements.map(|_| format!("{} elements", key_elements(key)));
     let size = bytes.into_iter().chain(elements).collect::<Vec<_>>().join(" in ");
-    let touch =
-        key.last_touch().map(|touch| format!("; {} by {}", touch.command, client(&touch.client)));
+    let touch = key
+        .last_touch()
+        .map(|touch| format!("; last {} by {}", touch.command, client(&touch.client)));
     let (level, key_type) = (word(key.level), word(key.key_type));
     format!(
         "{level} key \"{}\" in db {}: {key_type} of {size}{}",

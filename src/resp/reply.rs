@@ -99,7 +99,7 @@ impl ReplyFramer {
         self.headers_owed | self.body_owed == 0
     }
 
-    /// The start of the first leaf of the value just reported, if [`Look::text`] asked for it.
+    /// The start of the first leaf of the value just reported, if [`Look::text`] asked for it or it is an error.
     pub fn text(&self) -> &[u8] {
         &self.text
     }
@@ -220,7 +220,7 @@ impl ReplyFramer {
         self.headers_owed -= 1;
         let (kind, leaf_len) = match marker {
             b'+' | b'-' | b',' | b'#' | b'(' => {
-                if keep_text {
+                if keep_text || (is_outermost && marker == b'-') {
                     self.text.extend_from_slice(content);
                 }
                 match marker {

@@ -76,10 +76,13 @@ impl Call {
     }
 
     #[inline(always)]
-    pub fn take_value(&mut self, spec: &Spec, len: u64, fifo: &mut Fifo) {
+    pub fn take_value(&mut self, spec: &Spec, len: u64, text: &[u8], fifo: &mut Fifo) {
         // Lengths are only declared so far, and may be absurd.
         let len = len.min(1 << 40);
         self.values += 1;
+        if spec.plain.names_fields && self.values % 2 == 1 {
+            self.take_word(spec, text, fifo);
+        }
         self.weight =
             if spec.sums_values() { self.weight.saturating_add(len) } else { self.weight.max(len) };
         if spec.values != Values::ScriptArgs && self.keys > 0 {

@@ -198,7 +198,7 @@ impl Session {
     }
 
     fn go_opaque(&mut self, cx: &mut Context) {
-        cx.tally.traffic.connections.went_opaque += 1;
+        cx.tally.traffic.connections.went_opaque += u64::from(self.intake == Intake::Framed);
         self.pairing = if self.fifo.has_own_entries() { Pairing::Broken } else { Pairing::Opaque };
         self.abandon_entries(cx);
     }

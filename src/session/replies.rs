@@ -157,7 +157,10 @@ impl Session {
             Some(entry) if entry.origin == Origin::Forwarded => {
                 let has_parts = matches!(entry.spec.effect, Effect::ReadEach | Effect::ReadStreams);
                 let inside = may_open && (has_parts || entry.spec.control == Some(Control::Exec));
-                let has_name = matches!(entry.spec.effect, Effect::PopNamed | Effect::ReadStreams);
+                let has_name = matches!(
+                    entry.spec.effect,
+                    Effect::PopNamed | Effect::ReadStreams | Effect::Type
+                );
                 (Look { inside, text: has_name || is_subscription(entry) }, false)
             }
             Some(entry) if entry.origin == Origin::StandIn => (Look::TEXT, first_byte == b'-'),

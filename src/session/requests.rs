@@ -6,7 +6,7 @@ use super::{
     lane::Gate,
 };
 use crate::{
-    command::{Args, Control, Effect, Plain, Role},
+    command::{Args, Control, Effect, MAX_WORDS, Plain, Role},
     key::MAX_NAME,
     resp::{Arg, Begin, Malformed, is_option, short_header, whole_string},
 };
@@ -70,7 +70,8 @@ impl Session {
             let (count, rest) = short_header(input, b'*')?;
             let (name, rest) = whole_string(rest)?;
             let spec = catalog.find(name);
-            let Plain { most_args, first_value, last_value, needs_words } = spec.plain;
+            let Plain { most_args, first_value, last_value, needs_words, names_fields } =
+                spec.plain;
             let is_watched = spec.effect == Effect::Delete && policy.watches_deletes();
             if !(2..=most_args).contains(&(count as u32)) || is_watched {
                 return None;
@@ -78,14 +79,19 @@ impl Session {
             let (key, mut rest) = whole_string(rest).filter(|(key, _)| key.len() <= MAX_NAME)?;
             Args::push_key(self.fifo.records_mut(), key);
             let mut entry = Entry::new(Origin::Forwarded, spec, now);
-            let mut brought = 0;
+            let (mut brought, mut words) = (0, 0);
             for index in 2..count as u32 {
                 let arg;
                 (arg, rest) = whole_string(rest)?;
-                if (first_value..=last_value).contains(&index) {
+                let is_value = (first_value..=last_value).contains(&index);
+                if is_value {
                     (entry.values, brought) = (entry.values + 1, brought + arg.len() as u64);
-                } else if needs_words {
+                }
+                let is_word =
+                    if is_value { names_fields && entry.values % 2 == 1 } else { needs_words };
+                if is_word && words < MAX_WORDS {
                     Args::push_word(self.fifo.records_mut(), arg);
+                    words += 1;
                 }
             }
             if brought > limit {
@@ -156,7 +162,7 @@ impl Session {
                     }
                     self.call.take_key(text, &mut self.fifo);
                 }
-                Role::Value => self.call.take_value(spec, len, &mut self.fifo),
+                Role::Value => self.call.take_value(spec, len, text, &mut self.fifo),
                 Role::Word => self.call.take_word(spec, text, &mut self.fifo),
             }
         }

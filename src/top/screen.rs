@@ -195,12 +195,13 @@ fn draw_pane(frame: &mut Frame, area: Rect, mut pane: PaneView) {
     let visible = usize::from(area.height).saturating_sub(PANE_FRAME).max(1);
     let first = (pane.cursor.unwrap_or(0) + 1).saturating_sub(visible);
     pane.table.rows = pane.table.rows.into_iter().skip(first).take(visible).collect();
-    let lines = pane.table.lines(area.width.into()).into_iter().enumerate().map(|(line, text)| {
-        let Some(row) = line.checked_sub(1).map(|row| row + first) else {
-            return Line::from(text).dim();
-        };
-        let style = pane.styles.get(row).copied().unwrap_or_default();
-        Line::styled(text, if pane.cursor == Some(row) { style.reversed() } else { style })
-    });
+    let lines =
+        pane.table.lines(Some(area.width.into())).into_iter().enumerate().map(|(line, text)| {
+            let Some(row) = line.checked_sub(1).map(|row| row + first) else {
+                return Line::from(text).dim();
+            };
+            let style = pane.styles.get(row).copied().unwrap_or_default();
+            Line::styled(text, if pane.cursor == Some(row) { style.reversed() } else { style })
+        });
     frame.render_widget(Paragraph::new(lines.collect::<Vec<_>>()).block(block), area);
 }

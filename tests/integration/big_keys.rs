@@ -78,7 +78,15 @@ fn a_hash_counts_fields_and_a_sorted_set_counts_members() {
         (&format!("HSET k{}", many("# v")), "hash >30000 >6000"),
         ("HKEYS k", "hash >30000 6001"),
         ("DEL k; HSET k f v*20000", "hash >20001 >1"),
+        ("HSET k seen 1; HSET k seen 2; HMSET k seen 3; HDEL k seen", "hash ~20006 ~1"),
+        ("HINCRBY k a 1; HINCRBY k b 1; HINCRBY k c 1; HLEN k", "hash ~20006 4"),
         ("HSET k f v", "unlisted"),
+        ("!HSET k f v*30000 | HGET k f; HDEL k a b c", "hash ~30000 >0"),
+        ("HDEL k f", "unlisted"),
+        ("HSET k a 1 f v*20000; HSET k a 2 f v*30000", "hash ~30003 >2"),
+        ("!DEL k | TYPE k", "unlisted"),
+        (&format!("ZADD k CH{}", many("1 #")), "zset ~24000 ~6000"),
+        ("!DEL k; SET k v | ZCARD k", "unlisted"),
         (
             &format!("!DEL k; ZADD k{} | ZRANGE k 0 5499 WITHSCORES", many("#.5 #")),
             "zset >22000 >5500",
@@ -110,6 +118,7 @@ fn lists_sets_and_streams_are_followed_as_they_change() {
         ("SORT s STORE k", "list - 6000"),
         ("DEL k; XADD k 1-1 f v*20000", "stream >20001 >1"),
         ("XADD k 1-2 f v; XRANGE k - +", "stream 20009 2"),
+        ("XADD k MINID 2 2-1 f v*20000; XADD k MINID 3 3-1 f v*20000", "stream ~20009 ~2"),
         ("XTRIM k MAXLEN 0", "unlisted"),
     ]);
 }
@@ -142,6 +151,25 @@ fn keys_move_and_leave_with_the_commands_that_move_and_drop_them() {
         ("SET k v*20000; EVAL redis.call('del',KEYS[1]) 1 k", "string ~20000 -"),
         ("EXISTS k", "unlisted"),
     ]);
+}
+
+#[test]
+fn any_sign_that_a_key_is_missing_takes_it_off_the_list() {
+    let signs = [
+        "!DEL k | EXPIRE k 100",
+        "!DEL k | DUMP k",
+        "!DEL k | MEMORY USAGE k",
+        "!DEL k | SET k v XX",
+        "!DEL k | INCR k",
+        "!DEL k | ZSCAN k 0",
+        "!DEL k | ZRANDMEMBER k",
+        "!DEL k | ZREVRANGEBYSCORE k +inf -inf",
+    ];
+    let listed = (
+        "DEL k; ZADD k 1 v*20000; TYPE k; EXPIRE k 100 XX; ZSCAN k 0 MATCH x; GET k",
+        "zset >20000 >1",
+    );
+    check(&signs.into_iter().flat_map(|sign| [listed, (sign, "unlisted")]).collect::<Vec<_>>());
 }
 
 #[test]

@@ -19,7 +19,7 @@ fn an_unreachable_upstream_gives_an_error_and_a_close() {
     assert_eq!(["/healthz", "/readyz"].map(|path| proxy.http(path, None).0), [200, 503]);
     assert_eq!(proxy.cli(&["status"]).status.code(), Some(1));
     eventually("the log", || {
-        proxy.process.log().contains("turned away 1 clients: cannot reach").then_some(())
+        proxy.process.log().contains("turned away 1 client: cannot reach").then_some(())
     });
 }
 
