@@ -10,7 +10,7 @@ use crate::{
 };
 use foldhash::HashMap;
 use serde::{Deserialize, Serialize};
-use std::{cmp::Reverse, sync::Arc};
+use std::{cmp::Reverse, hash::Hash, sync::Arc};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
@@ -39,8 +39,8 @@ pub struct Row {
     pub usage: Usage,
     pub error: Weight,
     /// Requests by command and by caller, the most first.
-    pub commands: Vec<(CommandId, u64)>,
-    pub callers: Vec<(Arc<Caller>, u64)>,
+    pub commands: Box<[(CommandId, u64)]>,
+    pub callers: Box<[(Arc<Caller>, u64)]>,
 }
 
 impl Row {
@@ -52,32 +52,29 @@ impl Row {
             name: name.into(),
             usage,
             error,
-            commands: Vec::new(),
-            callers: Vec::new(),
+            commands: Box::default(),
+            callers: Box::default(),
         }
     }
 
     pub fn key(&self) -> Key<'_> {
         Key { hash: self.hash, db: self.db, name: &self.name }
     }
-
-    /// Sums repeated commands and callers, and puts them in order.
-    pub(super) fn consolidate(&mut self) {
-        consolidate(&mut self.commands);
-        consolidate(&mut self.callers);
-    }
 }
 
-fn consolidate<T: Ord>(counts: &mut Vec<(T, u64)>) {
-    counts.sort_unstable();
-    counts.dedup_by(|repeat, first| {
-        let is_repeat = repeat.0 == first.0;
-        if is_repeat {
-            first.1 += repeat.1;
-        }
-        is_repeat
-    });
-    counts.sort_by_key(|(_, count)| Reverse(*count));
+/// Sums the counts of equal things, and puts the most first.
+pub(super) fn totals<'a, T: Ord + Hash + Clone + 'a>(
+    counts: impl Iterator<Item = (&'a T, u64)> + Clone,
+) -> Box<[(T, u64)]> {
+    // Most keys have one command and one caller, and need no table.
+    if counts.clone().nth(1).is_none() {
+        return counts.map(|(thing, count)| (thing.clone(), count)).collect();
+    }
+    let mut sums = HashMap::<&T, u64>::default();
+    counts.for_each(|(thing, count)| *sums.entry(thing).or_default() += count);
+    let mut sums: Box<[_]> = sums.into_iter().map(|(thing, sum)| (thing.clone(), sum)).collect();
+    sums.sort_unstable_by(|a, b| b.1.cmp(&a.1).then_with(|| a.0.cmp(&b.0)));
+    sums
 }
 
 #[derive(Clone, Debug, Default)]
@@ -136,12 +133,12 @@ impl Summary {
         merged
     }
 
-    /// Drops the rows from `len` on, and raises the floor over them.
-    pub fn truncate(&mut self, len: usize) {
-        let dropped = self.rows.drain(len.min(self.rows.len())..);
-        self.floor =
-            dropped.map(|row| row.usage.weight() + row.error).fold(self.floor, Weight::max);
-        self.rows.shrink_to_fit();
+    /// A copy of the first `len` rows, with the floor raised over the rest.
+    pub fn leading(&self, len: usize) -> Self {
+        let (kept, dropped) = self.rows.split_at(len.min(self.rows.len()));
+        let floor =
+            dropped.iter().map(|row| row.usage.weight() + row.error).fold(self.floor, Weight::max);
+        Self { rows: kept.to_vec(), floor }
     }
 
     /// Where each key's row is.
@@ -151,13 +148,22 @@ impl Summary {
 
     fn gather_breakdowns(&mut self, parts: &[&Self]) {
         let positions = self.positions();
+        let mut sources = vec![Vec::new(); self.rows.len()];
         for source in parts.iter().flat_map(|part| &part.rows) {
             if let Some(&position) = positions.get(&source.hash) {
-                let row = &mut self.rows[position];
-                row.commands.extend_from_slice(&source.commands);
-                row.callers.extend_from_slice(&source.callers);
+                sources[position].push(source);
             }
         }
-        self.rows.iter_mut().for_each(Row::consolidate);
+        for (row, sources) in self.rows.iter_mut().zip(sources) {
+            row.commands = totals(
+                sources.iter().flat_map(|source| &source.commands).map(|(id, count)| (id, *count)),
+            );
+            row.callers = totals(
+                sources
+                    .iter()
+                    .flat_map(|source| &source.callers)
+                    .map(|(caller, count)| (caller, *count)),
+            );
+        }
     }
 }

@@ -1,6 +1,6 @@
 //! What one worker saw in one second. Its size is fixed, and only that worker touches it.
 
-use super::{Caller, CallerIndex, Micros, Row, Summary, Traffic};
+use super::{Caller, CallerIndex, Micros, Row, Summary, Traffic, summary::totals};
 use crate::{
     command::CommandId,
     sketch::{Sketch, Tag, Weight},
@@ -150,15 +150,19 @@ impl Tally {
 
     pub fn summarize(&self) -> Summary {
         let rows = self.sketch.tracked().map(|tracked| {
-            let mut row = Row::new(tracked.key, tracked.usage, tracked.error);
-            for (tag, requests) in tracked.tags {
-                row.commands.push((CommandId(tag as u16), requests));
-                if let Some(caller) = self.callers.get(tag as usize >> 16) {
-                    row.callers.push((caller.clone(), requests));
-                }
+            let tags = tracked
+                .tags
+                .iter()
+                .map(|&(tag, requests)| (tag as u16, tag as usize >> 16, requests));
+            let ids: Vec<_> =
+                tags.clone().map(|(command, _, requests)| (CommandId(command), requests)).collect();
+            Row {
+                commands: totals(ids.iter().map(|(id, requests)| (id, *requests))),
+                callers: totals(tags.filter_map(|(_, caller, requests)| {
+                    Some((self.callers.get(caller)?, requests))
+                })),
+                ..Row::new(tracked.key, tracked.usage, tracked.error)
             }
-            row.consolidate();
-            row
         });
         Summary { rows: rows.collect(), floor: self.sketch.floor() }
     }

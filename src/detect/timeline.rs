@@ -18,7 +18,7 @@ struct Allowance {
 
 const FRESH_SECONDS: usize = 15;
 const FRESH: Allowance = Allowance { rows: 1024, name_bytes: 128 << 10 };
-const AGED: Allowance = Allowance { rows: 192, name_bytes: 24 << 10 };
+const AGED: Allowance = Allowance { rows: 128, name_bytes: 16 << 10 };
 
 /// The first rows keep more of their callers, and are kept even if they could be noise.
 const LEADING_ROWS: usize = 32;
@@ -57,17 +57,10 @@ impl Timeline {
             _ => Summary::merge(&Vec::from_iter(&workers), Ranking::Requests, usize::MAX),
         };
         let worth_keeping = self.order_by_interest(&mut keys);
-        keys.truncate(worth_keeping);
-        FRESH.apply(&mut keys);
-        for (position, row) in keys.rows.iter_mut().enumerate() {
-            let is_leader = position < LEADING_ROWS;
-            row.callers.truncate(if is_leader { CALLERS_OF_LEADERS } else { CALLERS_OF_OTHERS });
-            row.callers.shrink_to_fit();
-            row.commands.shrink_to_fit();
-        }
+        let keys = Allowance { rows: FRESH.rows.min(worth_keeping), ..FRESH }.select(&keys);
         self.seconds.push_front(Arc::new(Second { ended, keys, total }));
         if let Some(second) = self.seconds.get_mut(FRESH_SECONDS) {
-            AGED.apply(&mut Arc::make_mut(second).keys);
+            *second = Arc::new(Second { keys: AGED.select(&second.keys), ..**second });
         }
         self.seconds.truncate(MAX_WINDOW_SECONDS);
     }
@@ -179,12 +172,19 @@ impl Timeline {
 }
 
 impl Allowance {
-    fn apply(&self, keys: &mut Summary) {
+    fn select(&self, keys: &Summary) -> Summary {
         let mut name_bytes = 0;
         let fitting = keys.rows.iter().take(self.rows).take_while(|row| {
             name_bytes += row.name.len();
             name_bytes <= self.name_bytes
         });
-        keys.truncate(fitting.count());
+        let mut kept = keys.leading(fitting.count());
+        for (position, row) in kept.rows.iter_mut().enumerate() {
+            let most = if position < LEADING_ROWS { CALLERS_OF_LEADERS } else { CALLERS_OF_OTHERS };
+            if row.callers.len() > most {
+                row.callers = row.callers[..most].into();
+            }
+        }
+        kept
     }
 }

@@ -26,6 +26,9 @@ use tokio::{
 /// the connection, and could take that reply with it.
 const LINGER: Duration = Duration::from_millis(500);
 
+/// How much input is dropped for a client whose upstream has gone, before it is cut off.
+const MAX_DROPPED: usize = 16 << 20;
+
 pub async fn serve(worker: &Worker, mut client: TcpStream, address: IpAddr) {
     // Boxed, like the linger below, so that an idle client does not carry these futures.
     match Box::pin(worker.monitor.upstream.connect()).await {
@@ -37,6 +40,7 @@ pub async fn serve(worker: &Worker, mut client: TcpStream, address: IpAddr) {
                 upstream,
                 session,
                 requests: Requests::Flowing,
+                is_client_deaf: false,
             };
             let ending = loop {
                 match poll_fn(|task| relay.poll(task)).await {
@@ -80,8 +84,9 @@ enum Requests {
     /// No more will be read. The upstream is told so once it has the rest.
     Ending,
     Ended,
-    /// The upstream takes no more. Its last replies may still be on their way.
-    Refused,
+    /// The upstream takes no more, and this much of the client's input has been dropped since. It
+    /// has to be read, or a client that writes everything first would never get to the last replies.
+    Refused(usize),
 }
 
 struct Relay<'a> {
@@ -90,6 +95,8 @@ struct Relay<'a> {
     upstream: TcpStream,
     session: Session,
     requests: Requests,
+    /// The client can take no more replies. What it sent before it left must still run.
+    is_client_deaf: bool,
 }
 
 impl Relay<'_> {
@@ -120,31 +127,39 @@ impl Relay<'_> {
     fn pump_requests(&mut self, task: &mut Context, buffer: &mut [u8]) -> Poll<Pause> {
         loop {
             if ready!(flush(&mut self.upstream, self.session.upstream_outbox(), task)).is_err() {
-                self.requests = Requests::Refused;
+                self.requests = Requests::Refused(0);
             }
             if self.requests == Requests::Ending {
                 let _ = SockRef::from(&self.upstream).shutdown(Shutdown::Write);
                 self.requests = Requests::Ended;
             }
-            if self.requests != Requests::Flowing {
+            if self.requests == Requests::Ended {
                 return Poll::Pending;
             }
-            let len = match ready!(read(self.client, buffer, task)) {
-                Ok(0) if self.session.owes_nothing() && self.session.client_outbox().is_empty() => {
+            // A reset is a close like any other.
+            let len = ready!(read(self.client, buffer, task)).unwrap_or(0);
+            match (self.requests, len) {
+                (Requests::Refused(dropped), _) if dropped > MAX_DROPPED => {
+                    return Poll::Ready(Pause::ClientGone);
+                }
+                (Requests::Refused(dropped), 1..) => {
+                    self.requests = Requests::Refused(dropped + len)
+                }
+                (_, 0)
+                    if self.session.owes_nothing() && self.session.client_outbox().is_empty() =>
+                {
                     // A reset loses nothing here, and leaves no port in TIME_WAIT for a minute.
                     let _ = self.upstream.set_zero_linger();
                     return Poll::Ready(Pause::ClientGone);
                 }
-                Ok(0) => {
-                    self.end_requests();
-                    continue;
+                (Requests::Refused(_), 0) => self.requests = Requests::Ended,
+                (_, 0) => self.end_requests(),
+                _ => {
+                    let output =
+                        self.worker.with_context(|cx| self.session.client_sent(&buffer[..len], cx));
+                    send(&self.upstream, output, self.session.upstream_outbox());
                 }
-                Ok(len) => len,
-                Err(_) => return Poll::Ready(Pause::ClientGone),
-            };
-            let output =
-                self.worker.with_context(|cx| self.session.client_sent(&buffer[..len], cx));
-            send(&self.upstream, output, self.session.upstream_outbox());
+            }
             if len == buffer.len() {
                 return Poll::Ready(Pause::Turn);
             }
@@ -153,15 +168,19 @@ impl Relay<'_> {
 
     fn pump_replies(&mut self, task: &mut Context, buffer: &mut [u8]) -> Poll<Pause> {
         loop {
-            if ready!(flush(self.client, self.session.client_outbox(), task)).is_err() {
-                return Poll::Ready(Pause::ClientGone);
+            if self.is_client_deaf {
+                self.session.client_outbox().clear();
             }
+            self.is_client_deaf |=
+                ready!(flush(self.client, self.session.client_outbox(), task)).is_err();
             let Ok(len @ 1..) = ready!(read(&self.upstream, buffer, task)) else {
                 return Poll::Ready(Pause::UpstreamGone);
             };
             let output =
                 self.worker.with_context(|cx| self.session.upstream_sent(&buffer[..len], cx));
-            send(self.client, output, self.session.client_outbox());
+            if !self.is_client_deaf {
+                send(self.client, output, self.session.client_outbox());
+            }
             if len == buffer.len() {
                 return Poll::Ready(Pause::Turn);
             }

@@ -12,6 +12,9 @@ use bytes::{Buf, BytesMut};
 /// The backlog at which waiting is given up.
 const MAX_BACKLOG: usize = 8 << 20;
 
+/// An answer can push out an earlier one, so without a limit a request might ask for ever.
+const MAX_QUESTIONS: u8 = 16;
+
 #[derive(Default)]
 pub struct Barrier {
     /// Input behind the request that waits, if one does.
@@ -20,9 +23,17 @@ pub struct Barrier {
     pub follows_prefix: bool,
     /// Set while the backlog is being let go: no request in it may wait.
     pub is_abandoned: bool,
+    /// How many questions the waiting request has had.
+    questions: u8,
 }
 
 impl Barrier {
+    /// Whether the waiting request may have one more question asked for it.
+    pub fn take_question(&mut self) -> bool {
+        self.questions = self.questions.saturating_add(1);
+        self.questions <= MAX_QUESTIONS
+    }
+
     #[inline(always)]
     pub fn is_up(&self) -> bool {
         self.backlog.is_some()
@@ -38,7 +49,8 @@ impl Session {
             return output;
         };
         backlog.extend_from_slice(input);
-        if backlog.len() > MAX_BACKLOG {
+        let held = backlog.len() + self.to_upstream.held.len();
+        if held > MAX_BACKLOG || !self.may_hold(held, cx) {
             self.abandon_barrier(cx);
         }
         &[]
@@ -59,7 +71,9 @@ impl Session {
             None if self.is_delete() => self.clear_delete(gate, cx),
             _ => true,
         };
-        if !may_go {
+        if may_go {
+            self.barrier.questions = 0;
+        } else {
             gate.hold(&mut self.to_upstream);
         }
         may_go
@@ -86,7 +100,9 @@ impl Session {
     }
 
     pub(super) fn retry_barrier(&mut self, cx: &mut Context) {
-        let Some(mut backlog) = self.barrier.backlog.take() else { return };
+        // Everything that is waited for settles the FIFO.
+        let may_go = self.fifo.is_settled() || self.barrier.is_abandoned;
+        let Some(mut backlog) = self.barrier.backlog.take_if(|_| may_go) else { return };
         let mut waiting_at = Some(0);
         if self.dispatch(&mut Gate::new(&backlog), cx) {
             let output;

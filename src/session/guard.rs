@@ -156,7 +156,8 @@ impl Session {
         } else {
             let may_be_rewritten =
                 self.is_delete() && policy.unlinks() && declared <= MAX_HELD_DELETE as u64;
-            self.call.named.is_none() || may_be_rewritten
+            self.call.named.is_none()
+                || (may_be_rewritten && self.may_hold(self.call.wire as usize, cx))
         };
         if self.guard.refuses() {
             self.guard.findings().lease = None;
@@ -164,7 +165,8 @@ impl Session {
         } else if must_hold {
             gate.hold(&mut self.to_upstream);
         } else {
-            self.guard.findings().released = true;
+            let findings = self.guard.findings();
+            (findings.released, findings.lease) = (true, None);
             gate.pass(&mut self.to_upstream);
         }
     }
@@ -222,16 +224,18 @@ impl Session {
         current.map(|limit| limit.rule).or_else(later)
     }
 
+    /// Whether this much may be held until the current request goes. Strangers share one allowance.
+    pub(super) fn may_hold(&mut self, bytes: usize, cx: &Context) -> bool {
+        let new_lease = || Lease { total: cx.shared.held_for_strangers.clone(), bytes: 0 };
+        self.mirror.logged_in
+            || bytes <= HELD_FOR_ANYONE
+            || self.guard.findings().lease.get_or_insert_with(new_lease).grow_to(bytes)
+    }
+
     /// Refuses the request if it is too long to hold.
     fn make_room(&mut self, rule: usize, declared: u64, cx: &Context) {
-        let held = self.call.wire as usize;
-        let is_stranger = !self.mirror.logged_in && held > HELD_FOR_ANYONE;
         let is_too_long = declared > MAX_HELD as u64;
-        let new_lease = || Lease { total: cx.shared.held_for_strangers.clone(), bytes: 0 };
-        if is_too_long
-            || (is_stranger
-                && !self.guard.findings().lease.get_or_insert_with(new_lease).grow_to(held))
-        {
+        if is_too_long || !self.may_hold(self.call.wire as usize, cx) {
             let hits = &mut self.guard.findings().hits;
             hits.retain(|hit| hit.rule != rule);
             hits.push(Hit {

@@ -122,8 +122,12 @@ impl Session {
     pub fn client_sent<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
         cx.tally.traffic.connections.bytes_in += input.len() as u64;
         self.mirror.enrol(cx.tally);
-        let output = self.admit(input, cx);
-        self.send_local_replies();
+        let mut output = self.admit(input, cx);
+        if self.barrier.is_up() {
+            // Whatever the barrier lets go below must come after this.
+            self.to_upstream.ready.extend_from_slice(std::mem::take(&mut output));
+        }
+        self.answer_locally(cx);
         self.fifo.reclaim();
         output
     }
@@ -137,7 +141,7 @@ impl Session {
             self.retry_barrier(cx);
             if self.has_local_reply_due() {
                 self.to_client.ready.extend_from_slice(output);
-                self.send_local_replies();
+                self.answer_locally(cx);
                 return &[];
             }
         }
@@ -177,7 +181,10 @@ impl Session {
 
     /// Whether every request is known to have been answered.
     pub fn owes_nothing(&self) -> bool {
-        self.pairing == Pairing::Paired && self.fifo.is_empty() && self.framer.is_between_requests()
+        self.pairing == Pairing::Paired
+            && self.fifo.is_empty()
+            && self.framer.is_between_requests()
+            && !self.barrier.is_up()
     }
 
     /// Whether closing now would cut off no request, reply or transaction.
@@ -185,6 +192,15 @@ impl Session {
         let is_reading = self.intake == Intake::Framed && !self.framer.is_between_requests();
         let is_busy = self.barrier.is_up() || !self.fifo.is_empty() || self.mirror.in_transaction();
         !is_reading && !is_busy
+    }
+
+    /// Sends the local replies that are due. A request may have been waiting for just those.
+    #[inline]
+    fn answer_locally(&mut self, cx: &mut Context) {
+        while self.has_local_reply_due() {
+            self.send_local_replies();
+            self.retry_barrier(cx);
+        }
     }
 
     /// Stops pairing once the requests so far have been answered.

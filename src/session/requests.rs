@@ -212,16 +212,19 @@ impl Session {
     fn note_control(&mut self, control: Control, cx: &mut Context) -> bool {
         let args = self.fifo.open_args();
         let is_subcommand = |name| is_option(args.word(0), name);
+        let db = self.mirror.asked_db;
         self.mirror.asked(control, args);
         note_acl_change(control, args, cx);
-        if matches!(
-            control,
-            Control::Auth
-                | Control::Hello
-                | Control::Reset
-                | Control::Select
-                | Control::Subscribe(_)
-        ) {
+        let is_login = matches!(control, Control::Auth | Control::Hello);
+        if is_login {
+            // Its scratch space may hold the password.
+            self.framer = Default::default();
+        }
+        // Valkey's ACLs can differ by database.
+        if is_login
+            || matches!(control, Control::Reset | Control::Subscribe(_))
+            || db != self.mirror.asked_db
+        {
             self.unlink = Default::default();
         }
         let is_prefix =

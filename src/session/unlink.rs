@@ -1,10 +1,11 @@
 //! Sends DEL as UNLINK, but only where this connection is known to be allowed both.
 //!
 //! ACLs and `rename-command` treat the two apart, even key by key. So the session first tries both
-//! on a *prefix* plus a random suffix, a key that does not exist. Only a pattern that ends in `*`
-//! can admit such a key, so the answer holds for every key with that prefix. The first prefix is the
-//! real key; later ones are what the keys deleted so far have in common, which soon is all that the
-//! user may touch, without provoking the denials that a guess would leave in the ACL log.
+//! on a *prefix* plus random blanks, a key that does not exist. No ACL pattern can hold a blank, so
+//! only a closing wildcard admits that key, and the answer holds for every key with the prefix.
+//! The first prefix is the real key. Later ones are what the keys deleted so far have in common,
+//! which soon is all that the user may touch, without the denials that a guess would leave in the
+//! ACL log.
 
 use super::{
     Context, Pairing, Session,
@@ -24,6 +25,7 @@ const TRUSTED_FOR: Micros = 2 * SECOND;
 /// How long a no is remembered. It only costs a rewrite, while asking again fills the ACL log.
 const DENIED_FOR: Micros = 60 * SECOND;
 
+const RANDOM_BLANKS: usize = 80;
 const MAX_PREFIXES: usize = 8;
 const MAX_PREFIX_BYTES: usize = 128;
 
@@ -166,9 +168,12 @@ impl Session {
         if !self.may_speak() {
             return !self.fifo.is_settled();
         }
+        if !self.barrier.take_question() {
+            return false;
+        }
         gate.hold(&mut self.to_upstream);
-        let suffix = format!(":respguard-probe:{:032x}", fastrand::u128(..));
-        let key = [&prefix, suffix.as_bytes()].concat();
+        let blanks = std::iter::repeat_with(|| if fastrand::bool() { b' ' } else { b'\t' });
+        let key: Vec<_> = prefix.iter().copied().chain(blanks.take(RANDOM_BLANKS)).collect();
         for (command, question) in [("DEL", Question::MayDel), ("UNLINK", Question::MayUnlink)] {
             self.to_upstream.ready.extend_from_slice(&encode_command(&[command.as_bytes(), &key]));
             self.fifo.push_bare(Entry::new(Origin::Internal(question), Catalog::other(), cx.now));
@@ -193,7 +198,7 @@ impl Session {
         for part in [&held[..start], new, &held[end..]] {
             self.to_upstream.ready.extend_from_slice(part);
         }
-        self.to_upstream.held.clear();
+        self.to_upstream.held = Default::default();
         true
     }
 }

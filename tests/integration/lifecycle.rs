@@ -1,8 +1,12 @@
 //! A missing upstream, a lost one, no descriptors left, and SIGTERM.
 
-use crate::support::{Process, Proxy, Server, binary, eventually};
+use crate::support::{Process, Proxy, Server, binary, command, eventually};
 use rustix::process::Signal;
-use std::{net::TcpStream, process::Command};
+use std::{
+    io::{ErrorKind, Write},
+    net::TcpStream,
+    process::Command,
+};
 
 #[test]
 fn an_unreachable_upstream_gives_an_error_and_a_close() {
@@ -33,6 +37,17 @@ fn a_lost_connection_is_closed_and_nothing_is_replayed() {
     server.client().call("CLIENT KILL TYPE normal");
     assert_eq!(client.rest(), "");
     assert_eq!(proxy.client().call("GET n"), "$1\r\n1\r\n");
+}
+
+#[test]
+fn a_client_that_only_writes_learns_that_the_server_dropped_it() {
+    let server = Server::any(&["--client-output-buffer-limit", "normal 32mb 0 0"]);
+    let proxy = Proxy::start(server.address, &[]);
+    let mut client = proxy.client();
+    client.call("SET k v*1000");
+    let batch = command("GET k").repeat(1000);
+    let error = (0..1_000_000).find_map(|_| client.stream.write_all(&batch).err()).unwrap();
+    assert!(matches!(error.kind(), ErrorKind::ConnectionReset | ErrorKind::BrokenPipe), "{error}");
 }
 
 #[test]

@@ -5,6 +5,7 @@ use fastrand::Rng;
 use respguard::{
     config::{Mode, Rule, RuleEffect, Size},
     detect::SECOND,
+    session::{MAX_HELD, Session},
 };
 
 fn guards() -> Vec<Rule> {
@@ -82,10 +83,7 @@ fn permission_to_unlink_is_asked_out_of_sight_and_expires() {
     let mut wire = Wire::new(guards(), 1);
     for _ in 0..2 {
         let asked = text(wire.request(&[command("DEL k"), command("PING")].concat()));
-        assert!(
-            asked.matches("k:respguard-probe:").count() == 2 && !asked.contains("PING"),
-            "{asked}"
-        );
+        assert!(asked.matches("$81\r\nk").count() == 2 && !asked.contains("PING"), "{asked}");
         let shown: Vec<_> =
             b":0\r\n>1\r\n+x\r\n:0\r\n".chunks(1).flat_map(|byte| wire.reply(byte)).collect();
         assert_eq!(text(shown), ">1\r\n+x\r\n");
@@ -96,6 +94,27 @@ fn permission_to_unlink_is_asked_out_of_sight_and_expires() {
         wire.reply(b":1\r\n+PONG\r\n:0\r\n");
         wire.now += 3 * SECOND;
     }
+}
+
+#[test]
+fn a_login_that_waits_only_for_a_refusal_goes_on() {
+    let mut wire = Wire::new(guards(), 1);
+    wire.request(&command("GET k"));
+    wire.reply(b"_\r\n");
+    let rest = [command("AUTH secret"), command("PING")].concat();
+    assert_eq!(wire.request(&[command("SET k v*101"), rest.clone()].concat()), rest);
+}
+
+#[test]
+fn strangers_share_one_allowance_for_what_is_held() {
+    let mut wire = Wire::new(guards(), 1);
+    let unfinished = &command("DEL k*8000000")[..7_900_000];
+    let mut strangers = Vec::new();
+    while wire.request(unfinished).is_empty() {
+        strangers.push(std::mem::replace(&mut wire.session, Session::new([10, 0, 0, 1].into())));
+        assert!(strangers.len() * unfinished.len() <= MAX_HELD);
+    }
+    assert_eq!(strangers.len(), 8);
 }
 
 #[test]

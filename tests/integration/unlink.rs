@@ -101,6 +101,52 @@ fn a_permitted_del_works_and_a_forbidden_one_does_not() {
 }
 
 #[test]
+fn the_trial_key_cannot_complete_a_pattern_that_the_real_key_does_not() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &["--unlink"]);
+    for (rights, expected) in [
+        (["~*", "+unlink", "(~cache:* +del)"], "-NOPERM"),
+        (["~*", "+del", "(~*:* +unlink)"], ":1"),
+    ] {
+        fill(&server, &["cache_users"]);
+        let mut client = log_in(&server, &proxy, &rights);
+        client.call("DEL cache:1");
+        assert!(client.call("DEL cache_users").starts_with(expected), "{rights:?}");
+    }
+}
+
+#[test]
+fn a_transaction_over_more_prefixes_than_are_remembered_still_runs() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &["--unlink"]);
+    let patterns: Vec<_> = ('a'..='l').map(|family| format!("~{family}:*")).collect();
+    let rights: Vec<_> = patterns.iter().map(String::as_str).chain(["+@all"]).collect();
+    let deletes: String = ('a'..='l').map(|family| format!("DEL {family}:1; ")).collect();
+    assert!(
+        log_in(&server, &proxy, &rights)
+            .call(&format!("MULTI; {deletes}EXEC"))
+            .ends_with(&":0\r\n".repeat(12))
+    );
+}
+
+#[test]
+fn what_a_client_sent_before_it_reset_the_connection_still_runs() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &["--unlink"]);
+    for round in 1..=20 {
+        let mut client = proxy.client();
+        client.send("PING");
+        // Closing over an unread reply sends a reset.
+        client.stream.peek(&mut [0]).unwrap();
+        client.send("DEL k; INCR n");
+        drop(client);
+        crate::support::eventually("the write", || {
+            (server.stat("cmdstat_incr:calls=") == round).then_some(())
+        });
+    }
+}
+
+#[test]
 fn a_user_limited_to_a_prefix_leaves_no_denials_in_the_acl_log() {
     let server = Server::any(&[]);
     let proxy = Proxy::start(server.address, &["--unlink"]);
