@@ -34,7 +34,7 @@ impl Demo {
             listen: Some(usual_if_free(DEFAULT_LISTEN)),
             admin: Some(usual_if_free(DEFAULT_ADMIN)),
             instance: Some("demo".into()),
-            drain_timeout: Some(Duration::ZERO),
+            drain_timeout: Some(Duration::from_secs(1)),
             rules: limit.into_iter().chain(unlink).collect(),
             ..guards
         };
@@ -95,7 +95,9 @@ impl Demo {
         });
         let outcome = outcome.await;
         drop(keep_alive);
-        outcome.and(view.await?)
+        // On a terminal that has hung up, the view never comes back from reading it.
+        let restored = tokio::time::timeout(Duration::from_secs(1), view).await;
+        outcome.and(restored.unwrap_or(Ok(Ok(())))?)
     }
 }
 
