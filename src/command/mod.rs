@@ -1,6 +1,6 @@
 //! What respguard knows about commands: where their keys and values are, and what they do to a key.
 //!
-//! It is all data, in [`table`]. A command that is not there passes through untouched.
+//! It is all data, in `table.rs`. A command that is not there passes through untouched.
 
 mod args;
 mod catalog;
