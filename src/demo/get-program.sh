@@ -11,7 +11,12 @@ cache=${RESPGUARD_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/respguard}
 
 has() { command -v "$1" >/dev/null 2>&1; }
 
-cached() { [ -x "$cache/$1/bin/$2" ] && echo "$cache/$1/bin/$2"; }
+# Status 127 means that it is not there, or that a system library it needs has been removed.
+cached() {
+    status=0
+    "$cache/$1/bin/$2" -h >/dev/null 2>&1 || status=$?
+    [ "$status" -ne 127 ] && echo "$cache/$1/bin/$2"
+}
 
 # from_conda NAME PROGRAM SPEC
 from_conda() {
