@@ -4,7 +4,7 @@
 //! put it over a limit. Once it is over, the rest is dropped as it comes.
 
 use super::{
-    Context, Pairing, Session,
+    Context, Intake, Pairing, Session,
     call::Call,
     fifo::{Entry, Fifo, Origin},
     lane::Gate,
@@ -22,6 +22,9 @@ use std::sync::{
 
 /// The most that is held of one request, and of all those whose clients may not be logged in.
 pub const MAX_HELD: usize = 64 << 20;
+
+/// The default of `proto-max-bulk-len`.
+const SERVER_MAX_BULK: u64 = 512 << 20;
 
 /// Holding this much is no more than the server buffers for any stranger.
 const HELD_FOR_ANYONE: usize = 256 << 10;
@@ -162,6 +165,7 @@ impl Session {
         if self.guard.refuses() {
             self.guard.findings().lease = None;
             gate.discard(&mut self.to_upstream);
+            self.reject_impossible_length(cx);
         } else if must_hold {
             gate.hold(&mut self.to_upstream);
         } else {
@@ -211,6 +215,18 @@ impl Session {
                 hit.key.as_deref(),
                 Some(bytes),
             );
+        }
+    }
+
+    /// The server rejects such a length at once, without waiting for a body that may never come.
+    /// It gets only the length, so that it words the error and closes as it would have.
+    fn reject_impossible_length(&mut self, cx: &mut Context) {
+        let len = self.framer.bytes_owed().saturating_sub(2);
+        if len > SERVER_MAX_BULK {
+            self.to_upstream.ready.extend_from_slice(format!("*1\r\n${len}\r\n").as_bytes());
+            self.count_hits(cx);
+            self.intake = Intake::Ended;
+            self.end_pairing(cx);
         }
     }
 

@@ -48,6 +48,7 @@ fn known_traps() -> Vec<Vec<u8>> {
         "*2\r\n$3\r\nGET\r\n$-1\r\n",
         "*3\r\n$3\r\nSET\r\n$1\r\nk\r\n:1\r\n",
         "*2\r\n$4\r\nECHO\r\n$600000000\r\n",
+        "PING\r\n*3\r\n$3\r\nSET\r\n$1\r\nk\r\n$2000000000\r\n",
         "*99999999999\r\n",
         "*1\r\n$4\r\nPINGxx",
         "*2\r\n$3\r\nDEL\r\n$1\r\nkxx",
