@@ -87,9 +87,7 @@ impl Layout {
     /// Whether [`Self::take`] needs the text of the next argument.
     #[inline(always)]
     pub fn wants_text(&self) -> bool {
-        self.index != self.values.next
-            || self.index == self.keys.next
-            || self.spec.plain.names_fields
+        self.index != self.values.next || self.index == self.keys.next || self.spec.names_fields()
     }
 
     #[inline(always)]

@@ -80,7 +80,7 @@ impl Call {
         // Lengths are only declared so far, and may be absurd.
         let len = len.min(1 << 40);
         self.values += 1;
-        if spec.plain.names_fields && self.values % 2 == 1 {
+        if spec.names_fields() && self.values % 2 == 1 {
             self.take_word(spec, text, fifo);
         }
         self.weight =

@@ -154,6 +154,20 @@ fn keys_move_and_leave_with_the_commands_that_move_and_drop_them() {
 }
 
 #[test]
+fn hsetex_tells_a_large_field_from_its_small_neighbours() {
+    for server in
+        each_server().filter(|server| server.client().call("HSETEX").contains("wrong number"))
+    {
+        let proxy = Proxy::start(server.address, &[]);
+        let mut client = proxy.client();
+        client.call("HSETEX k EX 100 FIELDS 1 f v*20000; HSETEX k EX 100 FIELDS 1 seen 1");
+        assert_eq!(size(&proxy, "k", 0), "hash ~20001 ~1");
+        client.call("HSETEX k EX 100 FIELDS 1 f v");
+        assert_eq!(size(&proxy, "k", 0), "unlisted");
+    }
+}
+
+#[test]
 fn any_sign_that_a_key_is_missing_takes_it_off_the_list() {
     let signs = [
         "!DEL k | EXPIRE k 100",
