@@ -18,7 +18,7 @@ use std::{
 };
 
 /// How many keys are kept. Between trims there may be twice as many.
-pub const CAPACITY: usize = 1000;
+const CAPACITY: usize = 1000;
 
 /// A key that no command has touched for this long may well be gone.
 const FORGET_AFTER: Micros = 24 * 3600 * SECOND;

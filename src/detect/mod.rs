@@ -15,7 +15,7 @@ mod timeline;
 mod traffic;
 
 pub use caller::{Caller, CallerIndex};
-pub use key_table::{CAPACITY as MAX_BIG_KEYS, KeyEntry, KeyTable, Touch};
+pub use key_table::{KeyEntry, KeyTable, Touch};
 pub use observer::{Observer, Parts, Request};
 pub use size::{Certainty, KeySize, Level, Measure, Source};
 pub use snapshot::Snapshot;

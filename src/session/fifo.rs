@@ -156,9 +156,7 @@ impl Fifo {
     /// Adds the request that was being read, which was plain.
     #[inline(always)]
     pub fn push_plain(&mut self, entry: Entry) {
-        let record_bytes = (self.records.len() - self.open) as u32;
-        self.open = self.records.len();
-        self.entries.push_back(Entry { record_bytes, is_plain: true, ..entry });
+        self.push_open(Entry { is_plain: true, ..entry });
     }
 
     /// Adds an entry with these bytes, in place of the request that was being read.
