@@ -22,7 +22,7 @@ fn main() {
     let guards = || {
         vec![
             Rule::new("limit", RuleEffect::MaxWrite(Size(50 << 10))),
-            Rule::new("unlink", RuleEffect::Unlink),
+            Rule::new("unlink", RuleEffect::Unlink { async_flush: false }),
         ]
     };
     let list = format!("*1000\r\n{}", "$10\r\n0123456789\r\n".repeat(1000));

@@ -8,7 +8,11 @@ pub mod cli;
 pub mod demo;
 pub mod top;
 
-// Services: they own the sockets, threads and clock.
+// Services: they own the sockets, threads, files and clock.
+pub mod clock;
+pub mod doctor;
+mod private_file;
+pub mod probe;
 pub mod proxy;
 pub mod upstream;
 

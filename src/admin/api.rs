@@ -1,18 +1,22 @@
 //! The routes. Only those that show no key name are open; everything else needs the token.
 
-use super::{metrics, token};
+use super::{changes, metrics, token};
 use crate::{
-    config::parse_duration,
+    config::{Fault, parse_duration},
     detect::{MAX_WINDOW_SECONDS, Ranking},
-    proxy::Monitor,
+    doctor,
+    proxy::{Monitor, Steward},
 };
 use axum::{
     Json, Router,
-    extract::{Query, Request, State, rejection::QueryRejection},
+    extract::{
+        FromRef, Query, Request, State,
+        rejection::{JsonRejection, QueryRejection},
+    },
     http::{HeaderValue, StatusCode, header},
     middleware::{self, Next},
     response::{IntoResponse, Response},
-    routing::get,
+    routing::{delete, get, post},
 };
 use serde::Deserialize;
 use std::sync::Arc;
@@ -20,18 +24,38 @@ use subtle::ConstantTimeEq;
 
 pub const MAX_LIMIT: usize = 1000;
 
+#[derive(Clone)]
+pub struct Admin {
+    pub monitor: Arc<Monitor>,
+    pub steward: Arc<Steward>,
+}
+
+impl FromRef<Admin> for Arc<Monitor> {
+    fn from_ref(admin: &Admin) -> Self {
+        admin.monitor.clone()
+    }
+}
+
 type Proxy = State<Arc<Monitor>>;
 
-pub fn routes(monitor: Arc<Monitor>, token: &str) -> Router {
+pub fn routes(admin: Admin, token: &str) -> Router {
+    let rules = async |monitor: Proxy| Json(monitor.facts().rules());
     let private = Router::new()
         .route("/api/v1/hot", get(hot))
         .route("/api/v1/big", get(big))
-        .route("/api/v1/rules", get(async |monitor: Proxy| Json(monitor.facts().rules())))
+        .route("/api/v1/groups", get(groups))
+        .route("/api/v1/key", get(key))
         .route("/api/v1/status", get(status))
+        .route("/api/v1/doctor", get(examine))
+        .route("/api/v1/rules", get(rules).post(changes::add))
+        .route("/api/v1/rules/{name}", delete(changes::remove))
+        .route("/api/v1/preview", post(changes::preview))
+        .route("/api/v1/pause", post(changes::set_paused::<true>))
+        .route("/api/v1/resume", post(changes::set_paused::<false>))
         .fallback(async || {
             Failure(
                 StatusCode::NOT_FOUND,
-                "no such path; try /api/v1/hot, big, rules or status".into(),
+                "no such path; try /api/v1/hot, big, groups, key, rules or status".into(),
             )
         })
         .layer(middleware::from_fn_with_state(Arc::<str>::from(token), require_token));
@@ -40,7 +64,7 @@ pub fn routes(monitor: Arc<Monitor>, token: &str) -> Router {
         .route("/readyz", get(ready))
         .route("/metrics", get(scrape))
         .merge(private)
-        .with_state(monitor)
+        .with_state(admin)
 }
 
 /// Parses a window, in whole seconds.
@@ -52,10 +76,10 @@ pub fn parse_window(text: &str) -> Result<usize, String> {
     })
 }
 
-struct Failure(StatusCode, String);
+pub struct Failure(StatusCode, String);
 
 impl Failure {
-    fn bad_request(message: String) -> Self {
+    pub fn bad_request(message: String) -> Self {
         Self(StatusCode::BAD_REQUEST, message)
     }
 }
@@ -65,6 +89,18 @@ impl From<QueryRejection> for Failure {
         Self::bad_request(
             rejection.body_text().replace("Failed to deserialize query string", "bad query"),
         )
+    }
+}
+
+impl From<JsonRejection> for Failure {
+    fn from(rejection: JsonRejection) -> Self {
+        Self(rejection.status(), rejection.body_text())
+    }
+}
+
+impl From<Fault> for Failure {
+    fn from(fault: Fault) -> Self {
+        Self::bad_request(fault.to_string())
     }
 }
 
@@ -121,13 +157,55 @@ fn checked_limit(limit: usize) -> Result<usize, Failure> {
     }
 }
 
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct KeyQuery {
+    key: String,
+    #[serde(default)]
+    db: u32,
+}
+
+/// The window in seconds, the ranking and the limit.
+fn ranked(
+    query: Result<Query<HotQuery>, QueryRejection>,
+) -> Result<(usize, Ranking, usize), Failure> {
+    let Query(HotQuery { window, by, limit }) = query?;
+    let window = parse_window(window.as_deref().unwrap_or("10s")).map_err(Failure::bad_request)?;
+    Ok((window, by, checked_limit(limit.unwrap_or(20))?))
+}
+
 async fn hot(
     monitor: Proxy,
     query: Result<Query<HotQuery>, QueryRejection>,
 ) -> Result<Response, Failure> {
-    let Query(HotQuery { window, by, limit }) = query?;
-    let window = parse_window(window.as_deref().unwrap_or("10s")).map_err(Failure::bad_request)?;
-    Ok(Json(monitor.facts().hot(window, by, checked_limit(limit.unwrap_or(20))?)).into_response())
+    let (window, by, limit) = ranked(query)?;
+    Ok(Json(monitor.facts().hot(window, by, limit)).into_response())
+}
+
+async fn groups(
+    monitor: Proxy,
+    query: Result<Query<HotQuery>, QueryRejection>,
+) -> Result<Response, Failure> {
+    let (window, by, limit) = ranked(query)?;
+    Ok(Json(monitor.facts().families(window, by, limit)).into_response())
+}
+
+async fn key(
+    monitor: Proxy,
+    query: Result<Query<KeyQuery>, QueryRejection>,
+) -> Result<Response, Failure> {
+    let Query(KeyQuery { key, db }) = query?;
+    let unknown = || {
+        Failure(StatusCode::NOT_FOUND, "no key that is still listed has that redacted name".into())
+    };
+    let key = monitor.facts().find_key(&key, db).ok_or_else(unknown)?;
+    let reading = monitor.probe(key.clone()).await;
+    Ok(Json(monitor.facts().key(&key, reading)).into_response())
+}
+
+async fn examine(monitor: Proxy) -> Result<Response, Failure> {
+    let diagnosis = doctor::examine(monitor.upstream()).await;
+    Ok(Json(diagnosis.map_err(|cause| Failure(StatusCode::BAD_GATEWAY, cause))?).into_response())
 }
 
 async fn big(

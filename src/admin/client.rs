@@ -1,16 +1,23 @@
-//! Reads the API of a running proxy.
+//! Calls the API of a running proxy.
 
-use super::token;
+use super::{NewRule, token};
 use crate::{
     detect::Ranking,
-    report::{BigReport, HotReport, Status, text},
+    doctor::Diagnosis,
+    policy::Author,
+    report::{BigReport, FamiliesReport, HotReport, KeyReport, Preview, RulesReport, Status, text},
 };
 use anyhow::{Context, anyhow, bail};
-use reqwest::StatusCode;
+use reqwest::{Method, StatusCode, blocking::RequestBuilder};
 use serde::de::DeserializeOwned;
 use std::{error::Error, net::SocketAddr, path::PathBuf, time::Duration};
 
 const TIMEOUT: Duration = Duration::from_secs(5);
+
+#[derive(serde::Deserialize)]
+struct Complaint {
+    error: String,
+}
 
 #[derive(Clone)]
 pub struct Client {
@@ -45,9 +52,56 @@ impl Client {
         self.get("status")
     }
 
+    pub fn families(
+        &self,
+        window_seconds: usize,
+        by: Ranking,
+        limit: usize,
+    ) -> anyhow::Result<FamiliesReport> {
+        self.get(&format!("groups?window={window_seconds}s&by={}&limit={limit}", text::word(by)))
+    }
+
+    pub fn key(&self, key: &str, db: u32) -> anyhow::Result<KeyReport> {
+        self.send(self.request(Method::GET, &format!("key?db={db}")).query(&[("key", key)]))
+    }
+
+    pub fn doctor(&self) -> anyhow::Result<Diagnosis> {
+        self.get("doctor")
+    }
+
+    pub fn rules(&self) -> anyhow::Result<RulesReport> {
+        self.get("rules")
+    }
+
+    pub fn preview(&self, rule: &NewRule) -> anyhow::Result<Preview> {
+        self.send(self.request(Method::POST, "preview").json(rule))
+    }
+
+    pub fn add_rule(&self, rule: &NewRule, author: &Author) -> anyhow::Result<RulesReport> {
+        self.send(self.request(Method::POST, "rules").query(author).json(rule))
+    }
+
+    pub fn remove_rule(&self, name: &str, author: &Author) -> anyhow::Result<RulesReport> {
+        let name = percent_encoding::utf8_percent_encode(name, percent_encoding::NON_ALPHANUMERIC);
+        self.send(self.request(Method::DELETE, &format!("rules/{name}")).query(author))
+    }
+
+    pub fn set_paused(&self, is_paused: bool, author: &Author) -> anyhow::Result<RulesReport> {
+        self.send(
+            self.request(Method::POST, if is_paused { "pause" } else { "resume" }).query(author),
+        )
+    }
+
     fn get<T: DeserializeOwned>(&self, path: &str) -> anyhow::Result<T> {
+        self.send(self.request(Method::GET, path))
+    }
+
+    fn request(&self, method: Method, path: &str) -> RequestBuilder {
+        self.http.request(method, format!("http://{}/api/v1/{path}", self.admin))
+    }
+
+    fn send<T: DeserializeOwned>(&self, mut request: RequestBuilder) -> anyhow::Result<T> {
         let admin = self.admin;
-        let mut request = self.http.get(format!("http://{admin}/api/v1/{path}"));
         // Looked up each time, because a proxy that restarts has a new one.
         let given = token::from_environment()?;
         if let Some(token) =
@@ -75,9 +129,12 @@ impl Client {
             StatusCode::OK => response.json().with_context(|| {
                 format!("what answers at {admin} is not this version of respguard")
             }),
-            status => bail!(
-                "{admin} answered {status}\n  help: check that --admin is a respguard's admin address"
-            ),
+            status => match response.json::<Complaint>() {
+                Ok(Complaint { error }) => bail!(error),
+                Err(_) => bail!(
+                    "{admin} answered {status}\n  help: check that --admin is a respguard's admin address"
+                ),
+            },
         }
     }
 }

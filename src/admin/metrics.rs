@@ -1,10 +1,10 @@
 //! Prometheus metrics, made from the snapshot at each scrape.
 //!
-//! Labels are only known commands, rule names and levels, so clients cannot add series, and no key
+//! Labels are only known commands, levels and the names of rules and groups, so clients cannot add series, and no key
 //! name or anything derived from one appears.
 
 use crate::{
-    detect::{CommandStats, Connections, Level, SECOND, latency_bound},
+    detect::{CommandStats, Connections, FamilyStats, Level, ProbeState, SECOND, latency_bound},
     report::{Facts, text},
 };
 use metrics::{counter, describe_counter, describe_gauge, gauge};
@@ -42,10 +42,19 @@ const OF_CONNECTIONS: [Counter<Connections>; 6] = [
     }),
 ];
 
+const BY_GROUP: [Counter<FamilyStats>; 5] = [
+    ("respguard_group_requests_total", "Uses of a group's keys.", |stats| stats.requests as u64),
+    ("respguard_group_request_bytes_total", "Bytes of requests.", |stats| stats.bytes_in as u64),
+    ("respguard_group_reply_bytes_total", "Bytes of replies.", |stats| stats.bytes_out as u64),
+    ("respguard_group_hits_total", "Lookups that found something.", |stats| stats.hits as u64),
+    ("respguard_group_misses_total", "Lookups that found nothing.", |stats| stats.misses as u64),
+];
+
 pub fn render(facts: &Facts) -> String {
     let recorder = PrometheusBuilder::new().build_recorder();
     metrics::with_local_recorder(&recorder, || {
         record_traffic(facts);
+        record_groups(facts);
         record_state(facts);
     });
     let mut page = recorder.handle().render();
@@ -77,14 +86,49 @@ fn record_traffic(facts: &Facts) {
         "Requests that a rule matched, enforced or not."
     );
     describe_counter!("respguard_rule_enforced_total", "Requests that a rule refused or rewrote.");
-    for rule in facts.rules().rules {
+    for rule in facts.brief_rules() {
         let labels = [("rule", rule.name), ("mode", text::word(rule.mode))];
         counter!("respguard_rule_hits_total", &labels).absolute(rule.hits);
         counter!("respguard_rule_enforced_total", &labels).absolute(rule.enforced);
     }
 }
 
+fn record_groups(facts: &Facts) {
+    for group in &facts.regime.settings.groups {
+        let labels =
+            [("group", group.name.clone()), ("owner", group.owner.clone().unwrap_or_default())];
+        let counted =
+            facts.snapshot.groups.iter().find(|known| *known.name == *group.name.as_bytes());
+        for (name, help, read) in BY_GROUP {
+            describe_counter!(name, help);
+            counter!(name, &labels).absolute(counted.map_or(0, |counted| read(&counted.stats)));
+        }
+    }
+}
+
 fn record_state(facts: &Facts) {
+    describe_counter!("respguard_probes_total", "Keys that the prober has asked about.");
+    counter!("respguard_probes_total").absolute(facts.probing.keys_probed);
+    for (name, help, is_so) in [
+        (
+            "respguard_prober_working",
+            "1 unless it is off, backing off or locked out.",
+            facts.probing.state == ProbeState::Working,
+        ),
+        (
+            "respguard_rules_paused",
+            "1 while enforcement is paused.",
+            facts.regime.book.paused_since.is_some(),
+        ),
+        (
+            "respguard_config_error",
+            "1 while the config file cannot be loaded.",
+            facts.regime.config_error.is_some(),
+        ),
+    ] {
+        describe_gauge!(name, help);
+        gauge!(name).set(f64::from(is_so));
+    }
     describe_gauge!("respguard_connections", "Clients connected now.");
     gauge!("respguard_connections").set(facts.clients as f64);
     describe_gauge!("respguard_start_time_seconds", "When the proxy started.");
@@ -93,7 +137,7 @@ fn record_state(facts: &Facts) {
     describe_gauge!("respguard_big_keys", "Keys listed at each level.");
     let keys = facts.keys.biggest(facts.now);
     for level in Level::ALL {
-        let listed = keys.iter().filter(|key| key.size.level() == Some(level)).count();
+        let listed = keys.iter().filter(|key| key.level() == Some(level)).count();
         gauge!("respguard_big_keys", "level" => text::word(level)).set(listed as f64);
     }
 }

@@ -2,13 +2,13 @@
 //!
 //! A generated token lies in a file named after the admin address, which is how the CLI finds it.
 
+use crate::{config::default_data_dir, private_file};
 use anyhow::{Context, bail};
-use etcetera::BaseStrategy;
+
 use std::{
-    fs::{self, DirBuilder},
-    io::Write,
+    fs,
     net::{Ipv4Addr, Ipv6Addr, SocketAddr},
-    os::unix::fs::{DirBuilderExt, symlink},
+    os::unix::fs::symlink,
     path::{Path, PathBuf},
 };
 
@@ -37,7 +37,7 @@ impl Token {
         let file = file.with_context(|| {
             format!("there is no home folder to keep the admin token in\n  {help}")
         })?;
-        if let Err(cause) = write_private(&file, &secret) {
+        if let Err(cause) = private_file::write(&file, &secret) {
             bail!("cannot write the admin token to {}: {cause}\n  {help}", file.display());
         }
         let link = usual.filter(|usual| link(&file, usual).is_ok());
@@ -83,25 +83,8 @@ pub fn find_local(admin: SocketAddr, data_dir: Option<&Path>) -> Option<String> 
         .find_map(|ip| fs::read_to_string(file_in(&dir, (ip, admin.port()).into())).ok())
 }
 
-fn default_data_dir() -> Option<PathBuf> {
-    // On macOS too this is the XDG layout, as command-line tools have it.
-    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("respguard"))
-}
-
 fn file_in(dir: &Path, admin: SocketAddr) -> PathBuf {
     dir.join(format!("token-{}-{}", admin.ip(), admin.port()))
-}
-
-fn create_parent(file: &Path) -> std::io::Result<&Path> {
-    let dir = file.parent().unwrap_or(Path::new("."));
-    DirBuilder::new().recursive(true).mode(0o700).create(dir).map(|()| dir)
-}
-
-/// A temporary file is readable only by its owner, and replaces the old one whatever its mode was.
-fn write_private(file: &Path, secret: &str) -> std::io::Result<()> {
-    let mut temporary = tempfile::NamedTempFile::new_in(create_parent(file)?)?;
-    temporary.write_all(secret.as_bytes())?;
-    temporary.persist(file).map(drop).map_err(|error| error.error)
 }
 
 /// Lets the CLI find a token in another data folder without being told where that is.
@@ -110,7 +93,7 @@ fn link(file: &Path, usual: &Path) -> std::io::Result<()> {
     if usual.canonicalize().is_ok_and(|usual| usual == file) {
         return Ok(());
     }
-    create_parent(usual)?;
+    private_file::create_parent(usual)?;
     let _ = fs::remove_file(usual);
     symlink(file, usual)
 }

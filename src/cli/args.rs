@@ -1,10 +1,11 @@
 //! Every command and flag, with its help.
 
-use super::WrongCall;
+use super::{WrongCall, rule::RuleCommand};
 use crate::{
     admin::{self, Client},
-    config::{self, BadAddress, NotASocketAddress, Options, Size},
+    config::{self, BadAddress, NotASocketAddress, Options, Size, UpstreamAddress},
     detect::Ranking,
+    report::text,
 };
 use clap::{
     Args, Parser, Subcommand,
@@ -25,7 +26,8 @@ pub enum Command {
     /// Stand in front of Redis: point your apps at --listen.
     ///
     /// With no rule and no flag it only watches, and changes or refuses nothing. A flag beats the
-    /// environment, which beats the config file. SIGTERM and Ctrl-C drain the clients and exit.
+    /// environment, which beats the config file. The file is read again when it changes, and on
+    /// SIGHUP. SIGTERM and Ctrl-C drain the clients and exit.
     Proxy(ProxyArgs),
     /// Try it out on a throwaway Redis, with a shop's traffic and planted faults.
     ///
@@ -35,19 +37,30 @@ pub enum Command {
     Top(Target),
     /// List the hottest keys and who uses them.
     Hot(HotArgs),
-    /// List the biggest keys and replies that traffic has shown.
+    /// List the biggest keys, how fast they grow, and big replies.
     Big(BigArgs),
+    /// Roll traffic up by group, and by the patterns found in key names.
+    Groups(HotArgs),
+    /// Show everything that is known of one key, with advice.
+    Key(KeyArgs),
+    /// List, add, remove or pause the rules of a running proxy.
+    #[command(subcommand)]
+    Rule(RuleCommand),
     /// Show the proxy's health, traffic and rules. Fails if the upstream does not answer.
     Status(ViewArgs),
-    /// Validate a config file.
+    /// Validate a config file, and find rules that can never match.
     Check(CheckArgs),
+    /// Audit the server's settings, and print the commands that fix them. Changes nothing.
+    ///
+    /// Without --upstream or --config, it asks the running proxy to examine its upstream.
+    Doctor(DoctorArgs),
 }
 
 #[derive(Args)]
 pub struct ProxyArgs {
     /// The Redis or Valkey server: host:port, or redis://user:password@host:port.
     ///
-    /// A login here serves only respguard's own query for module commands. Clients log in for
+    /// A login here serves only respguard's own queries, such as the prober's. Clients log in for
     /// themselves. Prefer the environment variable, since other users can read a command line.
     #[arg(long, value_name = "ADDR", env = "RESPGUARD_UPSTREAM", hide_env_values = true)]
     upstream: Option<String>,
@@ -67,7 +80,14 @@ pub struct ProxyArgs {
     #[command(flatten)]
     guards: Guards,
 
-    /// Where the admin token is kept [default: ~/.local/state/respguard].
+    /// How many keys the prober may ask about in a second; 0 turns it off [default: 100].
+    ///
+    /// A key costs up to four commands that take constant time, on a connection of its own.
+    #[arg(long, value_name = "N", env = "RESPGUARD_PROBE_RATE")]
+    #[arg(value_parser = RangedU64ValueParser::<usize>::new().range(0..=config::MAX_PROBE_RATE as u64))]
+    probe_rate: Option<usize>,
+
+    /// Where the admin token and added rules are kept [default: ~/.local/state/respguard].
     #[arg(long, value_name = "DIR", env = "RESPGUARD_DATA_DIR")]
     data_dir: Option<PathBuf>,
 
@@ -103,6 +123,11 @@ pub struct Guards {
     #[arg(long, env = "RESPGUARD_UNLINK", value_name = "BOOL", value_parser = BoolishValueParser::new())]
     #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
     pub unlink: Option<bool>,
+
+    /// With --unlink, also send FLUSHDB and FLUSHALL as ASYNC when they name no mode.
+    #[arg(long, env = "RESPGUARD_ASYNC_FLUSH", value_name = "BOOL", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "true", hide_possible_values = true)]
+    pub async_flush: Option<bool>,
 
     /// Refuse writes that bring more than this to one key.
     ///
@@ -156,7 +181,7 @@ pub struct HotArgs {
         .map(|by| if by == "bytes" { Ranking::Bytes } else { Ranking::Requests }))]
     pub by: Ranking,
 
-    /// How many keys to list.
+    /// How many to list.
     #[arg(long, value_name = "N", default_value = "20", value_parser = one_to(admin::MAX_LIMIT))]
     pub limit: usize,
 
@@ -175,6 +200,33 @@ pub struct BigArgs {
 }
 
 #[derive(Args)]
+pub struct KeyArgs {
+    /// The key, spelled as respguard shows it.
+    pub key: String,
+
+    /// Its database.
+    #[arg(long, value_name = "N", default_value = "0")]
+    pub db: u32,
+
+    #[command(flatten)]
+    pub view: ViewArgs,
+}
+
+#[derive(Args)]
+pub struct DoctorArgs {
+    /// The server: host:port, or redis://user:password@host:port.
+    #[arg(long, value_name = "ADDR", env = "RESPGUARD_UPSTREAM", hide_env_values = true)]
+    pub upstream: Option<String>,
+
+    /// A config file that names the server.
+    #[arg(long, value_name = "FILE", env = "RESPGUARD_CONFIG")]
+    pub config: Option<PathBuf>,
+
+    #[command(flatten)]
+    pub view: ViewArgs,
+}
+
+#[derive(Args)]
 pub struct CheckArgs {
     /// The file to check.
     #[arg(env = "RESPGUARD_CONFIG", default_value = "respguard.toml")]
@@ -183,14 +235,9 @@ pub struct CheckArgs {
 
 impl ProxyArgs {
     pub fn into_options(self) -> Result<Options, WrongCall> {
-        // Not left to clap, whose errors repeat the value and so the password.
-        let upstream = self.upstream.map(|text| text.parse()).transpose();
-        let complain = |error: BadAddress| WrongCall {
-            complaint: format!("--upstream: {error}"),
-            help: BadAddress::HELP,
-        };
         Ok(Options {
-            upstream: upstream.map_err(complain)?,
+            upstream: parse_upstream(self.upstream.as_deref())?,
+            probe_rate: self.probe_rate,
             listen: self.listen,
             admin: self.admin,
             data_dir: self.data_dir,
@@ -204,8 +251,8 @@ impl ProxyArgs {
 }
 
 impl From<Guards> for Options {
-    fn from(Guards { unlink, max_write }: Guards) -> Self {
-        Self { unlink, max_write, ..Self::default() }
+    fn from(Guards { unlink, async_flush, max_write }: Guards) -> Self {
+        Self { unlink, async_flush, max_write, ..Self::default() }
     }
 }
 
@@ -213,6 +260,23 @@ impl Target {
     pub fn client(&self) -> anyhow::Result<Client> {
         Client::new(self.admin, self.data_dir.clone())
     }
+
+    /// What to add to another command so that it reaches the same proxy.
+    pub fn flags(&self) -> String {
+        let data_dir = self
+            .data_dir
+            .as_ref()
+            .map(|dir| format!(" --data-dir {}", text::quoted(&dir.to_string_lossy())));
+        text::admin_flag(self.admin) + &data_dir.unwrap_or_default()
+    }
+}
+
+/// Not left to clap, whose errors repeat the value and so the password.
+pub fn parse_upstream(text: Option<&str>) -> Result<Option<UpstreamAddress>, WrongCall> {
+    text.map(str::parse).transpose().map_err(|error: BadAddress| WrongCall {
+        complaint: format!("--upstream: {error}"),
+        help: BadAddress::HELP,
+    })
 }
 
 fn with_help((complaint, help): (String, &str)) -> String {

@@ -1,6 +1,9 @@
 //! The command line. Results go to stdout; logs and errors to stderr.
 
 mod args;
+mod doctor;
+mod output;
+mod rule;
 mod serve;
 mod show;
 
@@ -23,6 +26,10 @@ pub fn main() -> ExitCode {
         Command::Top(target) => target.client().and_then(|client| crate::top::run(client, None)),
         Command::Hot(args) => show::hot(&args),
         Command::Big(args) => show::big(&args),
+        Command::Groups(args) => show::groups(&args),
+        Command::Key(args) => show::key(&args),
+        Command::Rule(command) => rule::run(&command),
+        Command::Doctor(args) => doctor::run(&args),
         Command::Status(args) => show::status(&args),
         Command::Check(args) => show::check(&args),
     };

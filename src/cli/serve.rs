@@ -6,9 +6,9 @@ use super::{
 };
 use crate::{
     admin::Server,
-    config,
+    config::{self, Settings},
     demo::Demo,
-    report::{self, text},
+    report::text,
 };
 use std::io::{self, IsTerminal, Write};
 use tokio::{
@@ -17,10 +17,18 @@ use tokio::{
 };
 
 pub fn proxy(args: ProxyArgs) -> anyhow::Result<()> {
-    let file = args.config.clone();
-    let options = args
-        .into_options()?
-        .over(file.as_deref().map(config::load).transpose()?.unwrap_or_default());
+    let path = args.config.clone();
+    let mut options = args.into_options()?;
+    let mut source = None;
+    if let Some(path) = path {
+        let (text, overrides) = (config::read(&path)?, options.clone());
+        options = options.over(config::parse(&path, &text)?);
+        source = Some(config::Source { is_file: path.is_file(), path, text, overrides });
+    }
+    if options.async_flush == Some(true) && options.unlink.is_none() {
+        let complaint = "--async-flush does nothing alone".into();
+        return Err(WrongCall { complaint, help: "add --unlink" }.into());
+    }
     let settings = options.into_settings().ok_or_else(|| WrongCall {
         complaint: "there is no upstream to stand in front of".into(),
         help: "name your Redis, as in `respguard proxy --upstream 127.0.0.1:6379`, or try `respguard demo`",
@@ -28,12 +36,20 @@ pub fn proxy(args: ProxyArgs) -> anyhow::Result<()> {
     start_logging();
     run(async {
         let mut stop = Stop::listen()?;
-        let server = Server::start(settings).await?;
+        let mut hangup = signal(SignalKind::hangup())?;
+        let server = Server::start(Settings { source, ..settings }).await?;
         announce(&server);
+        let steward = server.admin().steward;
+        let reload = async {
+            while hangup.recv().await.is_some() {
+                steward.reload().await;
+            }
+        };
         // A second signal cuts the drain short.
         let mut again = Stop::listen()?;
         tokio::select! {
             () = server.run(stop.asked()) => {}
+            () = reload => {}
             () = async { again.asked().await; again.asked().await } => {}
         }
         Ok(())
@@ -64,7 +80,7 @@ pub fn demo(args: DemoArgs) -> anyhow::Result<()> {
     })
 }
 
-fn run(task: impl Future<Output = anyhow::Result<()>>) -> anyhow::Result<()> {
+pub fn run<T>(task: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
     let runtime = Builder::new_current_thread().enable_all().build()?;
     let result = runtime.block_on(task);
     // A name lookup that hangs must not hold up the exit.
@@ -89,10 +105,15 @@ fn announce(server: &Server) {
     let token =
         server.token_file().map_or("RESPGUARD_TOKEN".into(), |file| file.display().to_string());
     tracing::info!("admin API on http://{} with the token in {token}", settings.admin);
-    for rule in settings.rules.iter().map(report::Rule::from) {
-        tracing::info!("{}", text::rule(&rule));
+    let regime = server.admin().monitor.regime();
+    for rule in regime.policy.rules() {
+        tracing::info!("{}", text::rule(&regime.describe(rule)));
     }
-    let watching = if settings.rules.is_empty() { "no rules, so only watching; " } else { "" };
+    for alarm in text::alarms(regime.book.paused_since, None) {
+        tracing::warn!("{alarm}");
+    }
+    let watching =
+        if regime.policy.rules().is_empty() { "no rules, so only watching; " } else { "" };
     tracing::info!(
         "{watching}see the keys with `respguard top{}`",
         text::admin_flag(settings.admin)

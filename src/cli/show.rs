@@ -1,17 +1,15 @@
 //! The commands that print one answer and exit.
 
-use super::args::{BigArgs, CheckArgs, HotArgs, ViewArgs};
+use super::{
+    args::{BigArgs, CheckArgs, HotArgs, KeyArgs, ViewArgs},
+    output::{fields, print, say, section},
+};
 use crate::{
-    config,
-    detect::Level,
-    report::{
-        self,
-        tables::{self, Table},
-        text,
-    },
+    command::Catalog,
+    config::{self, Levels},
+    report::{Regime, detail, tables, text},
 };
 use anyhow::bail;
-use std::io::{self, IsTerminal, Write};
 
 pub fn hot(args: &HotArgs) -> anyhow::Result<()> {
     let report = args.view.target.client()?.hot(args.window, args.by, args.limit)?;
@@ -35,15 +33,19 @@ pub fn big(args: &BigArgs) -> anyhow::Result<()> {
     let report = args.view.target.client()?.big(args.limit)?;
     print(&args.view, &report, || {
         let mut lines = if report.keys.is_empty() {
-            let (bytes, elements) =
-                (text::bytes(Level::Large.bytes() as f64), text::count(Level::Large.elements()));
+            let large = Levels::DEFAULT.lowest();
+            let (bytes, elements) = (text::bytes(large.bytes as f64), text::count(large.elements));
             vec![format!("No key over {bytes} or {elements} elements has shown in traffic.")]
         } else {
             section(
-                "Biggest keys seen in traffic (≥ at least, ~ estimated):".into(),
+                "Biggest keys that traffic has touched (≥ at least, ~ estimated):".into(),
                 tables::big(&report.keys, report.at),
             )
         };
+        if !report.hot.is_empty() {
+            let title = "\nBoth hot and big, by bytes a second over the last 10s:".into();
+            lines.extend(section(title, tables::hot_and_big(&report.hot)));
+        }
         if !report.replies.is_empty() {
             lines.push(String::new());
             lines.extend(section(
@@ -76,12 +78,17 @@ pub fn status(args: &ViewArgs) -> anyhow::Result<()> {
             format!("traffic   {}", text::traffic(&status)),
             format!("latency   {}", text::latency(&status)),
             format!("big keys  {}", status.big_keys),
+            format!("prober    {}", text::prober(&status.prober)),
         ];
         if status.rules.is_empty() {
             lines.push("rules     none, so only watching".into());
         } else {
-            lines.extend(section(String::new(), tables::rules(&status.rules)));
+            let table =
+                tables::rules(&status.rules, status.paused_since.is_some(), jiff::Timestamp::now());
+            lines.extend(section(String::new(), table));
         }
+        lines.extend(status.rules.iter().filter_map(text::weakness));
+        lines.extend(text::alarms(status.paused_since, status.config_error.as_ref()));
         lines
     })?;
     match status.upstream_error {
@@ -90,31 +97,65 @@ pub fn status(args: &ViewArgs) -> anyhow::Result<()> {
     }
 }
 
+pub fn groups(args: &HotArgs) -> anyhow::Result<()> {
+    let report = args.view.target.client()?.families(args.window, args.by, args.limit)?;
+    print(&args.view, &report, || {
+        let (by, covered) = (text::word(report.by), text::span(report.seconds as u64));
+        let mut lines = Vec::new();
+        if !report.groups.is_empty() {
+            let table = tables::families("GROUP", &report.groups, report.seconds);
+            lines.extend(section(format!("Groups by {by}, in the last {covered}:"), table));
+            lines.push(String::new());
+        }
+        if report.patterns.is_empty() {
+            lines.push(format!(
+                "No key was used in the last {}.",
+                text::span(report.window_seconds as u64)
+            ));
+        } else {
+            let table = tables::families("PATTERN", &report.patterns, report.seconds);
+            lines.extend(section(
+                format!("Patterns by {by}, in the last {covered} (~ estimated):"),
+                table,
+            ));
+        }
+        lines
+    })
+}
+
+pub fn key(args: &KeyArgs) -> anyhow::Result<()> {
+    let report = args.view.target.client()?.key(&args.key, args.db)?;
+    print(&args.view, &report, || {
+        let mut lines = vec![("Key", format!("\"{}\" in db {}", report.key, report.db))];
+        lines.extend(detail::listed("Group", report.group.as_ref().map(text::group)));
+        lines.extend(match (&report.size, report.exists) {
+            (Some(size), _) => detail::size(size, report.at),
+            (None, Some(_)) => vec![("Size", "it does not exist".into())],
+            (None, None) => {
+                vec![("Size", "not known to be big, and the prober could not ask".into())]
+            }
+        });
+        lines.extend(match &report.traffic {
+            Some(traffic) => detail::traffic(traffic, report.seconds, report.requests, report.at),
+            None => vec![("Requests", "not among the busiest of the last 10s".into())],
+        });
+        lines.extend(detail::listed("Rules", report.rules.iter().map(text::rule)));
+        lines.extend(detail::listed("Advice", report.advice.iter().cloned()));
+        fields(lines)
+    })
+}
+
 pub fn check(args: &CheckArgs) -> anyhow::Result<()> {
-    let rules = config::load(&args.file)?.all_rules();
-    let mut stdout = io::stdout().lock();
+    let settings = config::load(&args.file)?.reloadable();
+    let regime = Regime::new(settings, Default::default(), &Catalog::default());
+    let (rules, groups) = (&regime.settings.rules, &regime.settings.groups);
     let remark =
         if rules.is_empty() { "; it has no rules, so the proxy would only watch" } else { "" };
-    writeln!(stdout, "{} is valid{remark}", args.file.display())?;
-    for rule in &rules {
-        writeln!(stdout, "{}", text::rule(&report::Rule::from(rule)))?;
-    }
-    Ok(())
-}
-
-fn print(
-    view: &ViewArgs,
-    report: &impl serde::Serialize,
-    lines: impl FnOnce() -> Vec<String>,
-) -> anyhow::Result<()> {
-    let output = if view.json { serde_json::to_string_pretty(report)? } else { lines().join("\n") };
-    Ok(writeln!(io::stdout(), "{output}")?)
-}
-
-/// A table fits a terminal; for a pipe nothing is cut.
-fn section(title: String, table: Table) -> Vec<String> {
-    let terminal =
-        io::stdout().is_terminal().then(ratatui::crossterm::terminal::size).and_then(Result::ok);
-    let width = terminal.filter(|(columns, _)| *columns > 0).map(|(columns, _)| columns.into());
-    [title].into_iter().chain(table.lines(width)).collect()
+    let mut lines = vec![format!("{} is valid{remark}", args.file.display())];
+    lines.extend(rules.iter().map(|rule| text::rule(&regime.describe(rule))));
+    lines.extend(groups.iter().map(|group| {
+        let keys: Vec<_> = group.keys.iter().map(|pattern| regime.names.pattern(pattern)).collect();
+        format!("group {}: {}", group.name, keys.join(" "))
+    }));
+    say(&lines.join("\n"))
 }

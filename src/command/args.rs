@@ -6,7 +6,7 @@ use crate::resp::{is_option, parse_integer};
 
 /// No command whose options matter has more of them, or longer ones than a client's name.
 pub const MAX_WORDS: u32 = 16;
-const MAX_WORD_BYTES: usize = 128;
+pub(super) const MAX_WORD_BYTES: usize = 128;
 
 const HEADER: usize = 8;
 const WORD: u32 = 1 << 31;
@@ -78,6 +78,13 @@ impl<'a> Args<'a> {
 
     pub fn has(self, option: &str) -> bool {
         self.words().any(|word| is_option(word, option))
+    }
+
+    /// Whether a SET with these options leaves its key with an expiry, or with the one that it had.
+    pub fn sets_expiry(self) -> bool {
+        let options = ["EX", "PX", "EXAT", "PXAT", "KEEPTTL"];
+        self.words()
+            .any(|word| options.iter().any(|option| word.eq_ignore_ascii_case(option.as_bytes())))
     }
 
     /// The words after `option`.

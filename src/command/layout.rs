@@ -84,6 +84,11 @@ impl Layout {
         Self { spec, index: 1, last, keys, values, signpost, threshold: NEVER }
     }
 
+    #[inline(always)]
+    pub fn is_at_key(&self) -> bool {
+        self.index == self.keys.next
+    }
+
     /// Whether [`Self::take`] needs the text of the next argument.
     #[inline(always)]
     pub fn wants_text(&self) -> bool {

@@ -5,11 +5,13 @@
 mod args;
 mod catalog;
 mod layout;
+mod part;
 mod table;
 
 pub use args::{ArgRecord, Args, MAX_WORDS};
 pub use catalog::{Catalog, CommandId, Learnt, MAX_COMMANDS};
 pub use layout::{Layout, Role};
+pub use part::{Part, Span, positions};
 
 use serde::{Deserialize, Serialize};
 
@@ -24,6 +26,7 @@ pub struct Spec {
     /// The type of key that it works on, if only one.
     pub key_type: Option<KeyType>,
     pub effect: Effect,
+    pub returns: Returns,
     pub control: Option<Control>,
     /// Its reply may take for ever, so it is counted when it is sent.
     pub blocks: bool,
@@ -206,6 +209,42 @@ pub enum Effect {
     SwapDb,
 }
 
+/// How much of its keys a read returns, which is what the read limits judge.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Returns {
+    /// Nothing that grows with a key, or only what it also removes.
+    Little,
+    /// All of each key.
+    Whole,
+    /// Every field of a hash, without the values.
+    Names,
+    /// Every value of a hash, without the fields.
+    Values,
+    /// What lies between two positions, unless an option makes them scores or names.
+    Positions,
+    /// What lies between two scores, names or IDs.
+    Between,
+    Sample,
+    /// What follows an ID in each stream.
+    Following,
+    /// A collection of any type, in order.
+    Sorted,
+    Union,
+    Intersection,
+    Difference,
+}
+
+/// The most that a command can take from a key that it writes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Loss {
+    Nothing,
+    /// An element may become shorter.
+    Bytes,
+    Elements,
+    /// What the key held is replaced or gone.
+    Everything,
+}
+
 /// Commands that change the state of a connection, or the pairing of its replies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Control {
@@ -236,6 +275,21 @@ pub enum Channels {
     Shard,
 }
 
+impl KeyType {
+    pub const ALL: [Self; 6] =
+        [Self::String, Self::List, Self::Set, Self::Zset, Self::Hash, Self::Stream];
+
+    /// The command that returns such a key's length in constant time.
+    pub fn length_command(self) -> &'static str {
+        ["STRLEN", "LLEN", "SCARD", "ZCARD", "HLEN", "XLEN"][self as usize]
+    }
+
+    /// What TYPE calls it.
+    pub fn name(self) -> &'static str {
+        ["string", "list", "set", "zset", "hash", "stream"][self as usize]
+    }
+}
+
 impl Spec {
     fn plain_shape(&self) -> Plain {
         let Keys::Range { first: 1, last: last @ (1 | -1), .. } = self.keys else {
@@ -264,6 +318,48 @@ impl Spec {
         }
     }
 
+    /// Whether it can add elements to a collection without taking them from another.
+    pub fn adds_elements(&self) -> bool {
+        let may_insert = matches!(self.key_type, Some(KeyType::Hash | KeyType::Zset));
+        matches!(self.effect, Effect::Push | Effect::Add | Effect::AddEntry)
+            || (may_insert && self.values != Values::None)
+    }
+
+    /// What the command can take from its `index`th key.
+    pub fn loss(&self, args: Args, index: u32) -> Loss {
+        use Effect::*;
+        let is_ahead = |form| {
+            matches!(form, TimeForm::Seconds | TimeForm::Millis)
+                && args.integer(0).is_some_and(|amount| amount > 0)
+        };
+        match self.effect {
+            _ if !self.writes(index) => Loss::Nothing,
+            Set | SetEach | SetExpiring(_) | Store | Delete | DeleteIf | Restore => {
+                Loss::Everything
+            }
+            Rename | Copy | Move => Loss::Everything,
+            AddEntry if args.has("MAXLEN") || args.has("MINID") => Loss::Elements,
+            Expire(form) if is_ahead(form) => Loss::Nothing,
+            Keeps | Persist | Length | Push | Add | AddEntry => Loss::Nothing,
+            Transfer if index > 0 => Loss::Nothing,
+            Put => Loss::Bytes,
+            Unknown if self.adds_elements() => Loss::Nothing,
+            _ => Loss::Elements,
+        }
+    }
+
+    /// Whether it can bring a key into being, apart from the commands that bring it data.
+    pub fn creates(&self) -> bool {
+        let is_counter =
+            ["INCR", "DECR", "SETBIT", "PFADD"].iter().any(|name| self.name.starts_with(name));
+        is_counter || matches!(self.effect, Effect::Store | Effect::Transfer | Effect::Copy)
+    }
+
+    /// Whether it empties or swaps whole databases.
+    pub fn flushes(&self) -> bool {
+        matches!(self.effect, Effect::FlushDb | Effect::FlushAll | Effect::SwapDb)
+    }
+
     /// Whether a write is measured by the sum of its values rather than by the largest.
     #[inline]
     pub fn sums_values(&self) -> bool {
@@ -284,6 +380,7 @@ impl Spec {
         use Effect::*;
         self.control.is_some()
             || self.names_fields()
+            || matches!(self.returns, Returns::Following | Returns::Sorted)
             || matches!(
                 self.effect,
                 ReadAndExpire

@@ -3,7 +3,8 @@
 //! `tests/integration/commands.rs` checks every row against `COMMAND` and `COMMAND GETKEYS` of each server.
 
 use super::{
-    Access, Channels, CommandId, Control, Effect as E, KeyType, Keys, Plain, Spec, TimeForm, Values,
+    Access, Channels, CommandId, Control, Effect as E, KeyType, Keys, Plain, Returns, Spec,
+    TimeForm, Values,
 };
 
 const ONE: Keys = Keys::Range { first: 1, last: 1, step: 1 };
@@ -26,6 +27,7 @@ pub const fn keyless(name: &'static str) -> Spec {
         access: Access::Read,
         key_type: None,
         effect: E::Unknown,
+        returns: Returns::Little,
         control: None,
         blocks: false,
         plain: Plain::NEVER,
@@ -33,7 +35,14 @@ pub const fn keyless(name: &'static str) -> Spec {
 }
 
 const fn read(name: &'static str, effect: E) -> Spec {
-    Spec { keys: ONE, effect, ..keyless(name) }
+    let returns = match effect {
+        E::ReadAll | E::ReadAndExpire | E::ReadEach => Returns::Whole,
+        E::ReadRange => Returns::Positions,
+        E::ReadBetween => Returns::Between,
+        E::ReadSample => Returns::Sample,
+        _ => Returns::Little,
+    };
+    Spec { keys: ONE, effect, returns, ..keyless(name) }
 }
 
 const fn write(name: &'static str, effect: E) -> Spec {
@@ -59,6 +68,10 @@ impl Spec {
 
     const fn values(self, values: Values) -> Self {
         Self { values, ..self }
+    }
+
+    const fn returns(self, returns: Returns) -> Self {
+        Self { returns, ..self }
     }
 
     const fn blocking(self) -> Self {
@@ -124,7 +137,7 @@ const LISTS: &[Spec] = &[
     write("BLMPOP", E::PopNamed).keys(counted(2)).blocking(),
     write("LMOVE RPOPLPUSH", E::Transfer).keys(TWO),
     write("BLMOVE BRPOPLPUSH", E::Transfer).keys(TWO).blocking(),
-    store_if_asked("SORT", 2),
+    store_if_asked("SORT", 2).returns(Returns::Sorted),
 ];
 
 const SETS: &[Spec] = &[
@@ -133,7 +146,9 @@ const SETS: &[Spec] = &[
     read("SCARD", E::Length),
     read("SRANDMEMBER", E::ReadSample),
     read("SISMEMBER SMISMEMBER", E::Unknown),
-    read("SDIFF SINTER SUNION", E::Unknown).keys(ALL),
+    read("SDIFF", E::Unknown).keys(ALL).returns(Returns::Difference),
+    read("SINTER", E::Unknown).keys(ALL).returns(Returns::Intersection),
+    read("SUNION", E::Unknown).keys(ALL).returns(Returns::Union),
     read("SINTERCARD", E::Unknown).keys(counted(1)),
     write("SADD", E::Add).values(Values::From(2)),
     write("SREM", E::Remove),
@@ -150,7 +165,10 @@ const SORTED_SETS: &[Spec] = &[
     read("ZCARD", E::Length),
     read("ZCOUNT ZLEXCOUNT ZMSCORE ZRANK ZREVRANK ZSCORE", E::Unknown),
     read("GEODIST GEOHASH GEOPOS GEOSEARCH GEORADIUS_RO GEORADIUSBYMEMBER_RO", E::Unknown),
-    read("ZDIFF ZINTER ZINTERCARD ZUNION", E::Unknown).keys(counted(1)),
+    read("ZDIFF", E::Unknown).keys(counted(1)).returns(Returns::Difference),
+    read("ZINTER", E::Unknown).keys(counted(1)).returns(Returns::Intersection),
+    read("ZUNION", E::Unknown).keys(counted(1)).returns(Returns::Union),
+    read("ZINTERCARD", E::Unknown).keys(counted(1)),
     write("ZADD", E::Add).values(Values::Members { stride: 2 }),
     write("GEOADD", E::Add).values(Values::Members { stride: 3 }),
     write("ZINCRBY", E::Put).values(Values::At(3)),
@@ -167,7 +185,8 @@ const SORTED_SETS: &[Spec] = &[
 
 const HASHES: &[Spec] = &[
     read("HGETALL", E::ReadAll),
-    read("HKEYS HVALS", E::ReadHalf),
+    read("HKEYS", E::ReadHalf).returns(Returns::Names),
+    read("HVALS", E::ReadHalf).returns(Returns::Values),
     read("HGET HMGET", E::ReadElement),
     read("HRANDFIELD", E::ReadSample),
     read("HSCAN", E::Scan),
@@ -187,7 +206,7 @@ const STREAMS: &[Spec] = &[
     read("XLEN", E::Length),
     read("XPENDING", E::Unknown),
     read("XINFO", E::Unknown).keys(AFTER_SUBCOMMAND),
-    read("XREAD", E::ReadStreams).keys(Keys::Streams).blocking(),
+    read("XREAD", E::ReadStreams).keys(Keys::Streams).returns(Returns::Following).blocking(),
     write("XREADGROUP", E::ReadStreams).keys(Keys::Streams).blocking(),
     write("XADD", E::AddEntry).values(Values::StreamEntry),
     write("XDEL XTRIM", E::Remove),
@@ -200,7 +219,7 @@ const ANY_TYPE: &[Spec] = &[
     read("EXISTS TOUCH", E::Exists).keys(ALL),
     read("TYPE", E::Type),
     read("DUMP", E::Exists),
-    read("SORT_RO", E::Unknown),
+    read("SORT_RO", E::Unknown).returns(Returns::Sorted),
     read("OBJECT MEMORY", E::Type).keys(AFTER_SUBCOMMAND),
     read("TTL", E::Ttl(TimeForm::Seconds)),
     read("PTTL", E::Ttl(TimeForm::Millis)),

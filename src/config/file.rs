@@ -1,20 +1,20 @@
 //! Reads the TOML file. Every complaint names the file, the line and the fix.
 
 use super::{
-    BadAddress, MAX_THREADS, MAX_WRITE_RULE, Mode, NotASocketAddress, Options, Rule, RuleEffect,
-    Size, UNLINK_RULE, parse_duration, parse_limit, parse_socket_address,
+    BadAddress, Fault, Group, MAX_PROBE_RATE, MAX_RULES, MAX_THREADS, MAX_WRITE_RULE,
+    NotASocketAddress, Options, Rule, Size, UNLINK_RULE, Written, WrittenRule, check_patterns,
+    group::{MAX_GROUPS, WrittenGroup},
+    parse_duration, parse_limit, parse_socket_address,
 };
-use crate::key::Globs;
-use serde::Deserialize;
+use crate::key::covers;
+use serde::{Deserialize, de::IgnoredAny};
 use std::{
+    collections::BTreeMap,
     fmt,
     ops::Range,
     path::{Path, PathBuf},
 };
-use toml::{Spanned, Value};
-
-const MAX_RULES: usize = 1000;
-const MAX_RULE_NAME: usize = 48;
+use toml::Spanned;
 
 #[derive(Debug, thiserror::Error)]
 pub struct ConfigError {
@@ -43,24 +43,26 @@ struct File {
     allow_remote: Option<bool>,
     drain_timeout: Option<Spanned<String>>,
     unlink: Option<bool>,
-    max_write: Option<Spanned<Value>>,
+    async_flush: Option<Spanned<bool>>,
+    max_write: Option<Spanned<Written>>,
+    probe_rate: Option<Spanned<usize>>,
+    redact: Option<Spanned<Written>>,
     #[serde(default)]
-    rule: Vec<FileRule>,
+    rule: Vec<WrittenRule>,
+    #[serde(default)]
+    group: Vec<WrittenGroup>,
 }
 
+/// Where the fields of each rule and group are in the file.
 #[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct FileRule {
-    name: Spanned<String>,
-    keys: Option<Spanned<Value>>,
-    max_write: Option<Spanned<Value>>,
+struct Places {
     #[serde(default)]
-    unlink: bool,
+    rule: Vec<Fields>,
     #[serde(default)]
-    mode: Mode,
-    #[serde(default)]
-    scripts: bool,
+    group: Vec<Fields>,
 }
+
+type Fields = Spanned<BTreeMap<Spanned<String>, IgnoredAny>>;
 
 struct Problem {
     span: Range<usize>,
@@ -73,17 +75,21 @@ fn problem<T>(at: &Spanned<T>, complaint: impl ToString, help: &str) -> Problem 
 }
 
 pub fn load(path: &Path) -> Result<Options, ConfigError> {
-    let text = std::fs::read_to_string(path).map_err(|error| ConfigError {
+    parse(path, &read(path)?)
+}
+
+pub fn read(path: &Path) -> Result<String, ConfigError> {
+    std::fs::read_to_string(path).map_err(|error| ConfigError {
         path: path.into(),
         line: None,
         complaint: format!("cannot be read: {error}"),
         help: "give the path of a readable TOML file, saved as UTF-8".into(),
-    })?;
-    parse(path, &text)
+    })
 }
 
 pub fn parse(path: &Path, text: &str) -> Result<Options, ConfigError> {
-    let options = toml::from_str(text).map_err(explain).and_then(File::validate);
+    let parsed = toml::from_str::<File>(text).and_then(|file| Ok((file, toml::from_str(text)?)));
+    let options = parsed.map_err(explain).and_then(|(file, places)| file.validate(&places));
     options.map_err(|Problem { span, complaint, help }| {
         let line = text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
         ConfigError { path: path.into(), line: Some(line), complaint, help }
@@ -99,8 +105,8 @@ fn explain(error: toml::de::Error) -> Problem {
             format!("here you can use {expected}"),
         ),
         Some(("invalid type: map", "a sequence")) => (
-            "`rule` is not a list of rules".into(),
-            "start each rule with [[rule]], in double brackets".into(),
+            "this is not a list of rules or groups".into(),
+            "start each with [[rule]] or [[group]], in double brackets".into(),
         ),
         Some((complaint, "a string")) => (
             complaint.into(),
@@ -113,7 +119,7 @@ fn explain(error: toml::de::Error) -> Problem {
             (complaint.into(), format!("write {expected}; only text goes in double quotes"))
         }
         _ if message.starts_with("missing field") => {
-            ("a rule has no name".into(), "add a line such as: name = \"no-huge-values\"".into())
+            ("this has no name".into(), "add a line such as: name = \"no-huge-values\"".into())
         }
         _ => (
             message.into(),
@@ -124,7 +130,7 @@ fn explain(error: toml::de::Error) -> Problem {
 }
 
 impl File {
-    fn validate(self) -> Result<Options, Problem> {
+    fn validate(self, places: &Places) -> Result<Options, Problem> {
         let socket_address = |text: Spanned<String>| {
             parse_socket_address(text.get_ref())
                 .map_err(|error| problem(&text, error, NotASocketAddress::HELP))
@@ -156,15 +162,23 @@ impl File {
                 ));
             }
         }
-        let mut rules = Vec::new();
-        for rule in self.rule {
-            let name = rule.name.get_ref().escape_debug().to_string();
-            let rule = rule.validate(&rules).map_err(|problem| Problem {
-                complaint: format!("rule \"{name}\": {}", problem.complaint),
-                ..problem
-            });
-            rules.push(rule?);
+        let probe_rate = |rate: Spanned<usize>| match *rate.get_ref() {
+            rate @ ..=MAX_PROBE_RATE => Ok(rate),
+            _ => Err(problem(&rate, "probe_rate is over 10,000", "it counts keys a second")),
+        };
+        let redact = |patterns: Spanned<Written>| match patterns.get_ref() {
+            none if *none == Written::new([""; 0]) => Ok(Vec::new()),
+            written => check_patterns("redact", written)
+                .map_err(|fault| problem(&patterns, fault.complaint, fault.help)),
+        };
+        if let Some(flush) = self.async_flush.as_ref().filter(|flush| *flush.get_ref())
+            && self.unlink != Some(true)
+        {
+            return Err(problem(flush, "async_flush does nothing alone", "add unlink = true"));
         }
+        let rules = check_each("rule", &self.rule, &places.rule, |rule| &rule.name, check_rule)?;
+        let groups =
+            check_each("group", &self.group, &places.group, |group| &group.name, check_group)?;
         Ok(Options {
             upstream: self.upstream.map(upstream).transpose()?,
             listen: self.listen.map(socket_address).transpose()?,
@@ -175,86 +189,82 @@ impl File {
             allow_remote: self.allow_remote,
             drain_timeout: self.drain_timeout.map(duration).transpose()?,
             unlink: self.unlink,
+            async_flush: self.async_flush.map(Spanned::into_inner),
             max_write: self.max_write.map(limit).transpose()?,
+            probe_rate: self.probe_rate.map(probe_rate).transpose()?,
+            redact: self.redact.map(redact).transpose()?.unwrap_or_default(),
             rules,
+            groups,
         })
     }
 }
 
-impl FileRule {
-    fn validate(self, earlier: &[Rule]) -> Result<Rule, Problem> {
-        let name = self.name.get_ref();
-        let refuse = |complaint: &str, help| Err(problem(&self.name, complaint, help));
-        // Names go into error replies, logs and metric labels.
-        let is_plain = |byte: u8| byte.is_ascii_alphanumeric() || b"-_.:".contains(&byte);
-        if !(1..=MAX_RULE_NAME).contains(&name.len()) || !name.bytes().all(is_plain) {
-            return refuse("this is not a valid name", "use 1 to 48 letters, digits and - _ . :");
-        }
-        if earlier.iter().any(|rule| rule.name == *name) {
-            return refuse("an earlier rule has the same name", "give each rule its own name");
-        }
-        if [MAX_WRITE_RULE, UNLINK_RULE].contains(&name.as_str()) {
-            return refuse("the flag of that name makes a rule so called", "choose another name");
-        }
-        if earlier.len() == MAX_RULES {
-            return refuse(
-                "there are over 1,000 rules",
-                "list several patterns in one rule's keys",
-            );
-        }
-        let effect = match (self.max_write, self.unlink) {
-            (Some(size), false) => RuleEffect::MaxWrite(limit(size)?),
-            (None, true) if self.scripts => {
-                return refuse(
-                    "`scripts` does nothing for unlink",
-                    "remove it; a script's DEL cannot be rewritten",
-                );
+/// Checks each rule or group against those before it, and says where a fault is.
+fn check_each<W, T>(
+    kind: &str,
+    written: &[W],
+    places: &[Fields],
+    name: impl Fn(&W) -> &str,
+    check: impl Fn(&W, &[T]) -> Result<T, Fault>,
+) -> Result<Vec<T>, Problem> {
+    let mut checked = Vec::new();
+    for (index, (item, fields)) in written.iter().zip(places).enumerate() {
+        let outcome = match written[..index].iter().any(|earlier| name(earlier) == name(item)) {
+            true => {
+                Err(Fault::new("name", "an earlier one has that name", "give each its own name"))
             }
-            (None, true) => RuleEffect::Unlink,
-            (None, false) => {
-                return refuse("it has no effect", "add max_write = \"50kb\" or unlink = true");
-            }
-            (Some(_), true) => {
-                return refuse(
-                    "it has two effects",
-                    "make one rule for max_write and one for unlink",
-                );
-            }
+            false => check(item, &checked),
         };
-        let keys = self.keys.map(globs).transpose()?;
-        Ok(Rule { name: name.clone(), keys, effect, mode: self.mode, scripts: self.scripts })
+        checked.push(outcome.map_err(|fault| {
+            Problem {
+                span: (fields.get_ref().get_key_value(fault.field))
+                    .map_or(fields.span(), |(field, _)| field.span()),
+                complaint: format!("{kind} {:?}: {}", name(item), fault.complaint),
+                help: fault.help.into(),
+            }
+        })?);
     }
+    Ok(checked)
 }
 
-fn limit(value: Spanned<Value>) -> Result<Size, Problem> {
-    let text = value.get_ref().as_str().map_or_else(|| value.get_ref().to_string(), String::from);
-    parse_limit(&text).map_err(|(complaint, help)| problem(&value, complaint, help))
-}
-
-fn globs(value: Spanned<Value>) -> Result<Globs, Problem> {
-    const HELP: &str = "write keys = [\"cache:*\"], or leave keys out to match every key";
-    let patterns = match value.get_ref() {
-        Value::Array(patterns) => patterns.as_slice(),
-        pattern => std::slice::from_ref(pattern),
+fn check_rule(rule: &WrittenRule, earlier: &[Rule]) -> Result<Rule, Fault> {
+    let (complaint, help) = if [MAX_WRITE_RULE, UNLINK_RULE].contains(&rule.name.as_str()) {
+        ("the flag of that name makes a rule so called", "choose another name")
+    } else if earlier.len() == MAX_RULES {
+        ("there are over 1,000 rules", "list several patterns in one rule's keys")
+    } else {
+        return rule.check();
     };
-    match patterns
-        .iter()
-        .map(|pattern| pattern.as_str().map(String::from))
-        .collect::<Option<Vec<_>>>()
-    {
-        None => Err(problem(&value, "keys is not a list of patterns", HELP)),
-        Some(patterns) if patterns.is_empty() => {
-            Err(problem(&value, "keys is empty, so nothing would match", HELP))
-        }
-        Some(patterns) => Globs::new(patterns).map_err(|_| {
-            problem(&value, "keys is too long to compile", "split it over several rules")
-        }),
+    Err(Fault::new("name", complaint, help))
+}
+
+fn check_group(group: &WrittenGroup, earlier: &[Group]) -> Result<Group, Fault> {
+    if earlier.len() == MAX_GROUPS {
+        return Err(Fault::new("name", "there are over 200 groups", "join some of them"));
     }
+    let group = group.check()?;
+    let hides = |wide: &&Group| {
+        group.keys.iter().all(|narrow| wide.keys.iter().any(|wide| covers(wide, narrow)))
+    };
+    match earlier.iter().find(hides) {
+        Some(wide) => Err(Fault::new(
+            "keys",
+            format!("it can never match, since group {:?} takes its keys first", wide.name),
+            "put the narrower group first",
+        )),
+        None => Ok(group),
+    }
+}
+
+fn limit(value: Spanned<Written>) -> Result<Size, Problem> {
+    parse_limit(&value.get_ref().text())
+        .map_err(|(complaint, help)| problem(&value, complaint, help))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::config::RuleEffect;
 
     fn read(text: &str) -> Result<Options, String> {
         parse(Path::new("guard.toml"), text).map_err(|error| error.to_string())
@@ -265,8 +275,11 @@ mod tests {
         let text = "\u{feff}max_write = 100\r\n[[rule]]\r\nname = \"a\"\r\nkeys = \"c:*\"\r\nunlink = true\r\n";
         let rules = read(text).unwrap().all_rules();
         let effects: Vec<_> = rules.iter().map(|rule| rule.effect).collect();
-        assert_eq!(effects, [RuleEffect::Unlink, RuleEffect::MaxWrite(Size(100))]);
-        assert!(rules[0].keys.as_ref().unwrap().matches(b"c:1"));
+        assert_eq!(
+            effects,
+            [RuleEffect::Unlink { async_flush: false }, RuleEffect::MaxWrite(Size(100))]
+        );
+        assert_eq!(rules[0].keys, ["c:*"]);
     }
 
     #[test]
@@ -284,12 +297,12 @@ mod tests {
             (
                 format!("{rule}unlink = true\nkeys = []"),
                 "4: rule \"r\": keys is empty",
-                "every key",
+                "leave it out",
             ),
-            (format!("{rule}unlink = true\n{rule}"), "5: rule \"r\": an earlier rule", "own name"),
-            (rule.into(), "2: rule \"r\": it has no effect", "unlink = true"),
-            ("[rule]\nname = \"r\"".into(), "1: `rule` is not a list", "[[rule]]"),
-            ("\n[[rule]]\nunlink = true".into(), "2: a rule has no name", "name ="),
+            (format!("{rule}unlink = true\n{rule}"), "5: rule \"r\": an earlier one", "own name"),
+            (rule.into(), "2: rule \"r\": it has no effect", "max_rate"),
+            ("[rule]\nname = \"r\"".into(), "1: this is not a list", "[[rule]]"),
+            ("\n[[rule]]\nunlink = true".into(), "2: rule \"\": it has no name", "name ="),
             ("\nmax_write = 50kb".into(), "2: ", "double quotes"),
             ("listen = \"6380\"".into(), "1: \"6380\" is not a host and port", "127.0.0.1:6380"),
             ("upstream = 127.0.0.1:6379".into(), "1: ", "plain double quotes"),
@@ -300,12 +313,52 @@ mod tests {
                 "own port",
             ),
             ("threads = 0".into(), "1: threads must be", "CPU quota"),
+            (format!("{rule}max_rate = 0"), "3: rule \"r\": max_rate cannot be", "above 0"),
+            (format!("{rule}max_rate = 1\ndeny = true"), "4: rule \"r\": it has two", "one rule"),
+            (format!("{rule}deny = true"), "3: rule \"r\": it would refuse every", "keys"),
+            (format!("{rule}deny = true\nclients = '10.0.0.1:80'"), "4: rule \"r\": \"10.", "port"),
+            (format!("{rule}deny = true\ndb = -1"), "4: rule \"r\": \"-1\" is not", "db = 0"),
+            ("[[group]]\nname = 'g'".into(), "2: group \"g\": it has no keys", "keys ="),
+            ("[[group]]\nname = 'g'\nbig = '1mb'".into(), "3: invalid type", "bytes ="),
+            ("async_flush = true".into(), "1: async_flush does nothing", "unlink"),
         ] {
             let error = read(&text).unwrap_err();
             let (complaint, fix) = error.split_once("\n  help: ").unwrap();
             assert!(complaint.starts_with(&format!("guard.toml:{start}")), "{error}");
             assert!(fix.contains(help), "{error}");
         }
+    }
+
+    #[test]
+    fn what_can_never_match_is_an_error() {
+        for (fields, reason) in [
+            ("deny = true\nkeys = 'a:b*'\nexcept = 'a:*'", "`except` leaves all that out"),
+            ("deny = true\nkeys = 'a*'\ncommands = ['GET', 'keys']", "KEYS: it takes no keys"),
+            ("deny = true\ncommands = 'KEY'", "no such command"),
+            ("deny = true\ncommands = 'CONFIG SET'", "subcommands"),
+            ("deny = true\ncommands = 'MULTI'", "later commands"),
+            ("max_write = 5\ncommands = 'GET'", "max_write does not apply"),
+            ("max_read_elements = 5\ncommands = 'HGET'", "does not apply"),
+            ("require_ttl = true\ncommands = 'HSET'", "does not apply"),
+            ("unlink = true\nasync_flush = true\nkeys = 'a'", "a flush names no keys"),
+        ] {
+            let error = read(&format!("[[rule]]\nname = 'r'\n{fields}")).unwrap_err();
+            assert!(error.contains("never match") && error.contains(reason), "{error}");
+        }
+        let groups = "[[group]]\nname = 'a'\nkeys = 'a*'\n[[group]]\nname = 'b'\nkeys = 'ab*'";
+        assert!(read(groups).unwrap_err().contains("6: group \"b\": it can never match"));
+        assert!(read("[[rule]]\nname = 'r'\ndeny = true\ncommands = 'json.get'").is_ok());
+    }
+
+    #[test]
+    fn levels_that_a_group_leaves_out_keep_their_order() {
+        let group = "[[group]]\nname = 'g'\nkeys = 'g*'\n";
+        let text = format!("{group}large = {{ bytes = '1mb' }}\ncritical = {{ elements = 10 }}");
+        let bounds = read(&text).unwrap().groups[0].levels.0;
+        assert_eq!(bounds.map(|bound| bound.bytes), [1 << 20, 1 << 20, 10 << 20]);
+        assert_eq!(bounds.map(|bound| bound.elements), [10; 3]);
+        let text = format!("{group}large = {{ elements = 9 }}\nbig = {{ elements = 8 }}");
+        assert!(read(&text).unwrap_err().contains("5: group \"g\": big begins below"));
     }
 
     #[test]

@@ -1,24 +1,34 @@
 //! Settings, from flags, the environment and a file, validated once.
 
 mod address;
+mod client;
 mod file;
+mod group;
+mod rule;
 mod size;
+mod written;
 
 pub use address::{BadAddress, Login, NotASocketAddress, UpstreamAddress, parse_socket_address};
-pub use file::{ConfigError, load, parse};
+pub use client::{ClientPattern, Naming};
+pub use file::{ConfigError, load, parse, read};
+pub use group::{Bound, Group, Levels};
+pub use rule::{MAX_RULES, Mode, Rule, RuleEffect, RuleId, WrittenRule};
 pub use size::{NotASize, Size};
+pub use written::{Fault, Written};
 
-use crate::key::Globs;
-use serde::{Deserialize, Serialize};
 use std::{
     net::{IpAddr, Ipv4Addr, SocketAddr},
     path::PathBuf,
     time::Duration,
 };
+use written::{check_name, check_patterns};
 
 pub const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 6380);
 pub const DEFAULT_ADMIN: SocketAddr = SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9380);
 pub const MAX_THREADS: usize = 256;
+pub const MAX_PROBE_RATE: usize = 10_000;
+
+const DEFAULT_PROBE_RATE: usize = 100;
 
 /// One Redis cannot keep more threads busy, and each costs memory on a host without a CPU quota.
 const MAX_DEFAULT_THREADS: usize = 16;
@@ -30,7 +40,7 @@ const MAX_WRITE_RULE: &str = "max-write";
 const UNLINK_RULE: &str = "unlink";
 
 /// What one source says. Anything may be left out.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Options {
     pub upstream: Option<UpstreamAddress>,
     pub listen: Option<SocketAddr>,
@@ -41,8 +51,12 @@ pub struct Options {
     pub allow_remote: Option<bool>,
     pub drain_timeout: Option<Duration>,
     pub unlink: Option<bool>,
+    pub async_flush: Option<bool>,
     pub max_write: Option<Size>,
+    pub probe_rate: Option<usize>,
     pub rules: Vec<Rule>,
+    pub groups: Vec<Group>,
+    pub redact: Vec<String>,
 }
 
 /// Everything that a proxy runs with.
@@ -57,49 +71,28 @@ pub struct Settings {
     pub instance: Option<String>,
     pub allow_remote: bool,
     pub drain_timeout: Duration,
+    pub reloadable: Reloadable,
+    pub source: Option<Source>,
+}
+
+/// The settings that can change while the proxy runs.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Reloadable {
     pub rules: Vec<Rule>,
+    pub groups: Vec<Group>,
+    pub redact: Vec<String>,
+    /// How many keys may be probed in a second.
+    pub probe_rate: usize,
 }
 
+/// A config file, and the flags and variables that beat it.
 #[derive(Clone, Debug)]
-pub struct Rule {
-    pub name: String,
-    /// `None` means every key.
-    pub keys: Option<Globs>,
-    pub effect: RuleEffect,
-    pub mode: Mode,
-    /// Refuse even a script that declares several keys.
-    pub scripts: bool,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum RuleEffect {
-    MaxWrite(Size),
-    Unlink,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Mode {
-    #[default]
-    Enforce,
-    /// Count and log what would have been done.
-    Shadow,
-}
-
-impl Rule {
-    /// An enforced rule for every key.
-    pub fn new(name: &str, effect: RuleEffect) -> Self {
-        Self { name: name.into(), keys: None, effect, mode: Mode::Enforce, scripts: false }
-    }
-}
-
-impl std::fmt::Display for RuleEffect {
-    fn fmt(&self, f: &mut std::fmt::Formatter) -> std::fmt::Result {
-        match self {
-            Self::MaxWrite(limit) => write!(f, "max_write {limit}"),
-            Self::Unlink => f.write_str("unlink"),
-        }
-    }
+pub struct Source {
+    pub path: PathBuf,
+    /// What the file held when it was read.
+    pub text: String,
+    pub is_file: bool,
+    pub overrides: Options,
 }
 
 impl Options {
@@ -116,7 +109,11 @@ impl Options {
             drain_timeout: self.drain_timeout.or(weaker.drain_timeout),
             unlink: self.unlink.or(weaker.unlink),
             max_write: self.max_write.or(weaker.max_write),
+            async_flush: self.async_flush.or(weaker.async_flush),
+            probe_rate: self.probe_rate.or(weaker.probe_rate),
             rules: [self.rules, weaker.rules].concat(),
+            groups: [self.groups, weaker.groups].concat(),
+            redact: [self.redact, weaker.redact].concat(),
         }
     }
 
@@ -124,9 +121,18 @@ impl Options {
     pub fn all_rules(&self) -> Vec<Rule> {
         let max_write =
             self.max_write.map(|limit| Rule::new(MAX_WRITE_RULE, RuleEffect::MaxWrite(limit)));
-        let unlink =
-            (self.unlink == Some(true)).then(|| Rule::new(UNLINK_RULE, RuleEffect::Unlink));
+        let effect = RuleEffect::Unlink { async_flush: self.async_flush == Some(true) };
+        let unlink = (self.unlink == Some(true)).then(|| Rule::new(UNLINK_RULE, effect));
         self.rules.iter().cloned().chain(max_write).chain(unlink).collect()
+    }
+
+    pub fn reloadable(&self) -> Reloadable {
+        Reloadable {
+            rules: self.all_rules(),
+            groups: self.groups.clone(),
+            redact: self.redact.clone(),
+            probe_rate: self.probe_rate.unwrap_or(DEFAULT_PROBE_RATE),
+        }
     }
 
     /// Applies the defaults. Only the upstream has none.
@@ -134,7 +140,8 @@ impl Options {
         // The standard library reads the cgroup's CPU quota and the affinity mask.
         let cpus = || std::thread::available_parallelism().map_or(1, usize::from);
         Some(Settings {
-            rules: self.all_rules(),
+            reloadable: self.reloadable(),
+            source: None,
             upstream: self.upstream?,
             listen: self.listen.unwrap_or(DEFAULT_LISTEN),
             admin: self.admin.unwrap_or(DEFAULT_ADMIN),
@@ -147,11 +154,35 @@ impl Options {
     }
 }
 
-/// Parses a write limit. The error is the complaint and its fix.
+impl Settings {
+    /// The settings that differ from `other`'s and take a restart to change.
+    pub fn fixed_differences(&self, other: &Self) -> Vec<&'static str> {
+        let differences = [
+            ("upstream", self.upstream != other.upstream),
+            ("listen", self.listen != other.listen),
+            ("admin", self.admin != other.admin),
+            ("data_dir", self.data_dir != other.data_dir),
+            ("threads", self.threads != other.threads),
+            ("instance", self.instance != other.instance),
+            ("allow_remote", self.allow_remote != other.allow_remote),
+            ("drain_timeout", self.drain_timeout != other.drain_timeout),
+        ];
+        differences.into_iter().filter(|(_, differs)| *differs).map(|(name, _)| name).collect()
+    }
+}
+
+/// Where a proxy keeps its token and the rules that were added to it, unless told otherwise.
+pub fn default_data_dir() -> Option<PathBuf> {
+    use etcetera::BaseStrategy;
+    // On macOS too this is the XDG layout, as command-line tools have it.
+    Some(etcetera::choose_base_strategy().ok()?.state_dir()?.join("respguard"))
+}
+
+/// Parses a limit in bytes. The error is the complaint and its fix.
 pub fn parse_limit(text: &str) -> Result<Size, (String, &'static str)> {
     match text.parse::<Size>() {
         Ok(Size(0)) => Err((
-            "a limit of 0 would refuse every write".into(),
+            "a limit of 0 would leave nothing below it".into(),
             "give a size such as \"50kb\", or leave the setting out for no limit",
         )),
         Ok(size) => Ok(size),

@@ -5,7 +5,7 @@ mod shop;
 
 use crate::{
     admin::{Client, Server},
-    config::{DEFAULT_ADMIN, DEFAULT_LISTEN, Mode, Options, Rule, RuleEffect, Size},
+    config::{DEFAULT_ADMIN, DEFAULT_LISTEN, Group, Levels, Mode, Options, Rule, RuleEffect, Size},
     report::text,
     top,
 };
@@ -27,15 +27,22 @@ impl Demo {
             .max_write
             .is_none()
             .then(|| shadow("no-huge-values", RuleEffect::MaxWrite(Size(50 << 10))));
-        let unlink =
-            (guards.unlink != Some(true)).then(|| shadow("lazy-deletes", RuleEffect::Unlink));
+        let unlink = (guards.unlink != Some(true))
+            .then(|| shadow("lazy-deletes", RuleEffect::Unlink { async_flush: false }));
         let options = Options {
             upstream: Some(redis.address().to_string().parse()?),
             listen: Some(usual_if_free(DEFAULT_LISTEN)),
             admin: Some(usual_if_free(DEFAULT_ADMIN)),
             instance: Some("demo".into()),
+            data_dir: Some(redis.folder().into()),
             drain_timeout: Some(Duration::from_secs(1)),
             rules: limit.into_iter().chain(unlink).collect(),
+            groups: vec![Group {
+                name: "carts".into(),
+                keys: vec!["cart:*".into()],
+                owner: Some("checkout-team".into()),
+                levels: Levels::DEFAULT,
+            }],
             ..guards
         };
         let server =
@@ -50,7 +57,9 @@ impl Demo {
             "A shop is sending traffic through the proxy on {listen} to a throwaway Redis on {redis}.\n\
              Its faults: a flash-sale key, a growing hash, a 2 MB cached page, and a job that DELs a huge sorted set.\n\
              Find them from another terminal:\n\n  \
-             respguard top{admin}\n  respguard hot{admin}\n  respguard big{admin}\n  respguard status{admin}\n\n\
+             respguard top{admin}\n  respguard hot{admin}\n  respguard big{admin}\n  respguard groups{admin}\n\n\
+             Then contain one:\n\n  \
+             respguard rule add --keys 'sale:*' --max-rate 500 --for 1m{admin}\n\n\
              Ctrl-C stops everything and removes it.",
             listen = settings.listen,
             redis = settings.upstream,

@@ -42,6 +42,10 @@ impl ThrowawayRedis {
         Ok(redis)
     }
 
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
+    }
+
     pub fn address(&self) -> SocketAddr {
         self.address
     }

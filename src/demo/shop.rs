@@ -104,7 +104,6 @@ async fn analytics(mut app: App) -> io::Result<()> {
         let visitors: String =
             (first..first + BATCH).map(|visitor| format!(" visitor:{visitor} 1")).collect();
         app.send(&format!("HSET stats:visitors{visitors}")).await?;
-        app.send("HLEN stats:visitors").await?;
     }
     Ok(())
 }
@@ -129,7 +128,7 @@ async fn cleanup(mut app: App) -> io::Result<()> {
             let orders: String =
                 (first..first + BATCH).map(|order| format!(" {order} order:{order}")).collect();
             app.send(&format!("ZADD orders:archive{orders}")).await?;
-            app.send("ZCARD orders:archive").await?;
+
             sleep(Duration::from_millis(10)).await;
         }
         sleep(Duration::from_secs(15)).await;

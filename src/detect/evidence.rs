@@ -1,11 +1,11 @@
 //! What one command and its reply say about the size of one of its keys.
 
 use super::{
-    Certainty, KeySize, Measure, Micros, Request, Source,
+    Certainty, Expiry, KeySize, Measure, Micros, Request, Source,
     size::{FIELD_BITS, doubt},
 };
 use crate::{
-    command::{Args, Effect, KeyType, TimeForm, Values},
+    command::{Args, Effect, KeyType, Part, TimeForm, Values, positions},
     resp::{Kind, Reply, is_option, parse_integer},
 };
 use std::hash::BuildHasher;
@@ -35,12 +35,23 @@ impl Evidence<'_> {
         }
     }
 
+    /// Whether the reply gave the key's length outright.
+    pub fn tells_length(&self) -> bool {
+        let Request { spec, args, .. } = *self.request;
+        let is_length = match spec.effect {
+            Effect::Length | Effect::Push => self.reply.is_some_and(|reply| reply.integer > 0),
+            Effect::ReadStreams | Effect::Store | Effect::Unknown => false,
+            _ => Part::asked(spec, args, self.index).is_some_and(|part| part.is_whole()),
+        };
+        is_length && self.reply.is_some_and(|reply| reply.kind != Kind::Null)
+    }
+
     /// Without a reply, take it that a write worked.
     fn guess(&self, size: &mut KeySize) {
         match self.request.spec.effect {
             Effect::Set | Effect::SetEach | Effect::SetExpiring(_) => self.replace_string(size),
             Effect::Delete | Effect::Restore => *size = KeySize::default(),
-            Effect::Expire(form) => size.expires_at = self.moment(form, self.request.args.word(0)),
+            Effect::Expire(form) => size.expiry = self.moment(form, self.request.args.word(0)),
             _ => {}
         }
         if self.request.spec.writes(self.index) {
@@ -72,13 +83,11 @@ impl Evidence<'_> {
             Effect::DeleteIf if !is_zero => *size = KeySize::default(),
             Effect::Exists if is_zero => *size = KeySize::default(),
             Effect::Ttl(_) if reply.integer == -2 => *size = KeySize::default(),
-            Effect::Ttl(_) if reply.integer < 0 => size.expires_at = None,
+            Effect::Ttl(_) if reply.integer < 0 => size.expiry = Expiry::Never,
             // Seconds come rounded, so allow for the longest that they can mean.
-            Effect::Ttl(form) => {
-                size.expires_at = Some(self.time(form, reply.integer.saturating_add(1)))
-            }
-            Effect::Expire(form) if !is_zero => size.expires_at = self.moment(form, args.word(0)),
-            Effect::Persist => size.expires_at = None,
+            Effect::Ttl(form) => size.expiry = self.time(form, reply.integer.saturating_add(1)),
+            Effect::Expire(form) if !is_zero => size.expiry = self.moment(form, args.word(0)),
+            Effect::Persist => size.expiry = Expiry::Never,
             Effect::DeleteIf | Effect::Exists | Effect::Expire(_) => {}
 
             Effect::Set => match was_set(args, reply) {
@@ -114,7 +123,7 @@ impl Evidence<'_> {
             Effect::ReadAll | Effect::ReadEach => true,
             Effect::ReadAndExpire => {
                 if args.words().next().is_some() {
-                    size.expires_at = self.expiry_in_options();
+                    size.expiry = self.expiry_in_options();
                 }
                 true
             }
@@ -125,15 +134,7 @@ impl Evidence<'_> {
                 args.integer(0) == Some(0) && args.integer(1).is_some_and(reaches_the_end)
             }
             Effect::ReadRange | Effect::ReadBetween => {
-                let is_open =
-                    |end| ["-", "+", "-inf", "+inf", "inf"].iter().any(|open| is_option(end, open));
-                let (from, to) = (args.word(0), args.word(1));
-                let is_limited = args.has("LIMIT") || args.has("COUNT");
-                // Ends in the wrong order return nothing, whatever the key holds.
-                let is_reversed = spec.name.contains("REV") || args.has("REV");
-                let is_in_order =
-                    from.starts_with(b"-") != is_reversed && to.starts_with(b"-") == is_reversed;
-                is_open(from) && is_open(to) && is_in_order && !is_limited
+                Part::asked(spec, args, self.index).is_some_and(|part| part.is_whole())
             }
             Effect::ReadSample if args.integer(0).is_some_and(|count| count < 0) => return,
             Effect::ReadSample => reply.kind == Kind::Null,
@@ -173,7 +174,13 @@ impl Evidence<'_> {
                 let before = count.saturating_sub(values.into());
                 size.set_length(before, Source::Length);
                 if before == 0 {
-                    (size.bytes, size.expires_at) = (Measure::exact(0, Source::Request), None);
+                    *size = KeySize {
+                        key_type: spec.key_type,
+                        expiry: Expiry::Never,
+                        ..KeySize::default()
+                    };
+                    size.bytes = Measure::exact(0, Source::Request);
+                    size.set_length(0, Source::Length);
                 }
                 self.add(size, values.into());
             }
@@ -227,13 +234,8 @@ impl Evidence<'_> {
             }
             Effect::Trim => {
                 let Some(known) = size.elements else { return };
-                let length = known.value as i64;
-                let position = |word| {
-                    args.integer(word)
-                        .map_or(0, |at| if at < 0 { at.saturating_add(length) } else { at })
-                };
-                let kept = position(1).min(length - 1).saturating_sub(position(0).max(0)) + 1;
-                keep_at_most(size, kept.max(0) as u64);
+                let [first, last] = [0, 1].map(|word| args.integer(word).unwrap_or(0));
+                keep_at_most(size, positions(known.value, first, last));
             }
             _ => {}
         }
@@ -298,9 +300,10 @@ impl Evidence<'_> {
             bytes: Measure::exact(self.brought, Source::Request),
             elements: None,
             heavy: Default::default(),
-            expires_at: match spec.effect {
+            memory: None,
+            expiry: match spec.effect {
                 Effect::SetExpiring(form) => self.moment(form, args.word(0)),
-                _ if args.has("KEEPTTL") => size.expires_at,
+                _ if args.has("KEEPTTL") => size.expiry,
                 _ => self.expiry_in_options(),
             },
         };
@@ -345,25 +348,26 @@ impl Evidence<'_> {
         }
     }
 
-    fn expiry_in_options(&self) -> Option<Micros> {
+    fn expiry_in_options(&self) -> Expiry {
         use TimeForm::*;
         let forms = [("EX", Seconds), ("PX", Millis), ("EXAT", UnixSeconds), ("PXAT", UnixMillis)];
         let args = self.request.args;
-        forms.into_iter().find_map(|(option, form)| self.moment(form, args.after(option).next()?))
+        let given = |(option, form)| Some(self.moment(form, args.after(option).next()?));
+        forms.into_iter().find_map(given).unwrap_or(Expiry::Never)
     }
 
-    fn moment(&self, form: TimeForm, word: &[u8]) -> Option<Micros> {
-        parse_integer(word).map(|amount| self.time(form, amount))
+    fn moment(&self, form: TimeForm, word: &[u8]) -> Expiry {
+        parse_integer(word).map_or(Expiry::Unknown, |amount| self.time(form, amount))
     }
 
-    fn time(&self, form: TimeForm, amount: i64) -> Micros {
+    fn time(&self, form: TimeForm, amount: i64) -> Expiry {
         let (base, unit) = match form {
             TimeForm::Seconds => (self.now, 1_000_000),
             TimeForm::Millis => (self.now, 1_000),
             TimeForm::UnixSeconds => (0, 1_000_000),
             TimeForm::UnixMillis => (0, 1_000),
         };
-        base.saturating_add_signed(amount.saturating_mul(unit))
+        Expiry::At(base.saturating_add_signed(amount.saturating_mul(unit)))
     }
 }
 

@@ -1,13 +1,16 @@
 //! The one table that sessions share: what is known right now of the keys that matter.
 //!
-//! It is bounded and keeps the biggest. A filter of atomics says which keys may be in it, so a
-//! command on any other key takes no lock and writes no shared memory.
+//! It is bounded, and keeps the biggest keys and those furthest over a rule's limit. A filter of
+//! atomics says which keys may be in it, so a command on any other key takes no lock and writes no
+//! shared memory.
 
-use super::{Caller, KeySize, Level, Micros, SECOND};
+use super::{KeyEntry, Level, Micros, Reading, SECOND, Watchlist};
 use crate::{
-    command::CommandId,
+    command::Loss,
+    config::Bound,
     key::{Key, KeyHasher},
 };
+use arc_swap::ArcSwap;
 use dashmap::DashMap;
 use std::{
     cmp::Reverse,
@@ -17,40 +20,22 @@ use std::{
     },
 };
 
-/// How many keys are kept. Between trims there may be twice as many.
-const CAPACITY: usize = 1000;
+/// How many keys are kept for their level. Between trims, as many more may come.
+const LISTED: usize = 1000;
+/// How many are kept for being near a limit.
+const GUARDED: usize = 10_000;
 
-/// A key that no command has touched for this long may well be gone.
-const FORGET_AFTER: Micros = 24 * 3600 * SECOND;
+/// Longer than any question is waited for.
+const PINNED_FOR: Micros = 6 * SECOND;
 
 const FILTER_CELLS: usize = 1 << 16;
 
-#[derive(Clone, Debug)]
-pub struct Touch {
-    pub at: Micros,
-    pub command: CommandId,
-    pub caller: Arc<Caller>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct KeyEntry {
-    pub db: u32,
-    pub name: Box<[u8]>,
-    pub size: KeySize,
-    /// When the key was first seen above a level.
-    pub since: Micros,
-    pub last_read: Option<Touch>,
-    pub last_write: Option<Touch>,
-    /// The highest level that has been announced.
-    announced: Option<Level>,
-}
-
-impl KeyEntry {
-    fn is_current(&self, now: Micros) -> bool {
-        let touches = self.last_read.iter().chain(&self.last_write);
-        let last_seen = touches.map(|touch| touch.at).fold(self.since, Micros::max);
-        !self.size.has_expired(now) && now < last_seen + FORGET_AFTER
-    }
+/// One reason to keep keys.
+struct Quota {
+    size: usize,
+    score: fn(&KeyEntry) -> u64,
+    /// While it is used up, the score that a newcomer must beat.
+    entry_score: AtomicU64,
 }
 
 pub struct KeyTable {
@@ -59,21 +44,32 @@ pub struct KeyTable {
     /// A counting Bloom filter over `entries`.
     filter: Box<[AtomicU8]>,
     len: AtomicUsize,
-    /// While the table is full, the rank that a newcomer must beat.
-    entry_rank: AtomicU64,
+    quotas: [Quota; 2],
+    trim_at: AtomicUsize,
     trimming: Mutex<()>,
+    watchlist: ArcSwap<Watchlist>,
+    floor: [AtomicU64; 2],
+    /// When a command that empties or swaps databases was last sent.
+    last_flush: AtomicU64,
 }
 
 impl KeyTable {
     pub fn new(hasher: KeyHasher) -> Self {
-        Self {
+        let quota = |size, score| Quota { size, score, entry_score: AtomicU64::new(0) };
+        let table = Self {
             hasher,
             entries: DashMap::default(),
             filter: std::iter::repeat_with(AtomicU8::default).take(FILTER_CELLS).collect(),
             len: AtomicUsize::new(0),
-            entry_rank: AtomicU64::new(0),
+            quotas: [quota(LISTED, KeyEntry::rank), quota(GUARDED, KeyEntry::pressure)],
+            trim_at: AtomicUsize::new(2 * LISTED),
             trimming: Mutex::new(()),
-        }
+            watchlist: ArcSwap::default(),
+            floor: Default::default(),
+            last_flush: AtomicU64::new(0),
+        };
+        table.watch(Arc::default());
+        table
     }
 
     /// The hasher that gives keys their identity, here and in every tally.
@@ -82,44 +78,102 @@ impl KeyTable {
         &self.hasher
     }
 
+    pub fn watchlist(&self) -> Arc<Watchlist> {
+        self.watchlist.load_full()
+    }
+
+    /// Judges every key, from now on, by these settings.
+    pub fn watch(&self, watchlist: Arc<Watchlist>) {
+        let Bound { bytes, elements } = watchlist.floor();
+        self.watchlist.store(watchlist.clone());
+        self.floor[0].store(bytes, Relaxed);
+        self.floor[1].store(elements, Relaxed);
+        for mut entry in self.entries.iter_mut() {
+            entry.watch = watchlist.watch(self.hasher.key(entry.key.db, &entry.key.name));
+        }
+    }
+
+    /// No key that stays within this can enter.
+    #[inline(always)]
+    pub fn floor(&self) -> Bound {
+        Bound { bytes: self.floor[0].load(Relaxed), elements: self.floor[1].load(Relaxed) }
+    }
+
     #[inline(always)]
     pub fn may_hold(&self, hash: u64) -> bool {
         self.len.load(Relaxed) > 0 && self.cells(hash).iter().all(|cell| cell.load(Relaxed) > 0)
     }
 
+    pub fn holds(&self, hash: u64) -> bool {
+        self.may_hold(hash) && self.entries.contains_key(&hash)
+    }
+
     /// Lets `change` revise the key's entry, or a blank one, and returns whether it is at a level.
     pub fn update(&self, key: Key, now: Micros, change: impl FnOnce(&mut KeyEntry)) -> bool {
-        if self.may_hold(key.hash)
-            && let Some(mut entry) = self.entries.get_mut(&key.hash)
-        {
-            if entry.size.has_expired(now) {
-                (entry.size, entry.since) = (KeySize::default(), now);
+        let mut change = Some(change);
+        let mut apply =
+            |entry: &mut KeyEntry| change.take().into_iter().for_each(|change| change(entry));
+        self.revise(key.hash, now, &mut apply).unwrap_or_else(|| {
+            let mut entry = KeyEntry::new(self.watchlist.load().watch(key), now);
+            apply(&mut entry);
+            let is_listed = entry.level().is_some();
+            self.insert(key, entry);
+            is_listed
+        })
+    }
+
+    /// Notes a command that is on its way, and could take something from the key.
+    pub fn expect_loss(&self, key: Key, loss: Loss, now: Micros) {
+        self.revise(key.hash, now, |entry| entry.note_loss(loss, now));
+    }
+
+    pub fn expect_flush(&self, now: Micros) {
+        self.last_flush.store(now, Relaxed);
+    }
+
+    pub fn last_flush(&self) -> Micros {
+        self.last_flush.load(Relaxed)
+    }
+
+    /// Keeps an entry for a key that is about to be asked about, until the answer comes.
+    pub fn pin(&self, key: Key, now: Micros) {
+        // Just before the question, so that its answer counts as newer than the entry.
+        self.update(key, now - 1, |entry| entry.pinned_until = now + PINNED_FOR);
+    }
+
+    /// Takes the prober's answer, unless traffic has replaced the key since it was pinned.
+    pub fn take_probe(&self, key: Key, reading: Option<&Reading>, now: Micros) {
+        self.revise(key.hash, now, |entry| {
+            if std::mem::take(&mut entry.pinned_until) > 0 {
+                reading.into_iter().for_each(|reading| entry.note_reading(reading));
+                entry.probed = Some(now);
             }
-            change(&mut entry);
-            let is_listed = entry.size.level().is_some();
-            drop(entry);
-            if !is_listed {
-                self.remove_if(key.hash, |entry| entry.size.level().is_none());
-            }
-            return is_listed;
-        }
-        let mut entry = KeyEntry { since: now, ..KeyEntry::default() };
-        change(&mut entry);
-        let is_listed = entry.size.level().is_some();
-        self.insert(key, entry);
-        is_listed
+        });
+    }
+
+    /// Takes an answer that came in order with a client's own replies.
+    pub fn take_answer(&self, key: Key, reading: &Reading, now: Micros) {
+        self.revise(key.hash, now, |entry| {
+            entry.note_reading(reading);
+        });
+    }
+
+    pub fn read<T>(&self, hash: u64, read: impl FnOnce(&KeyEntry) -> T) -> Option<T> {
+        self.may_hold(hash).then(|| self.entries.get(&hash).map(|entry| read(&entry)))?
     }
 
     pub fn get(&self, key: Key) -> Option<KeyEntry> {
-        self.may_hold(key.hash).then(|| self.entries.get(&key.hash).map(|entry| entry.clone()))?
+        self.read(key.hash, KeyEntry::clone)
     }
 
     /// Makes `key` hold what `entry` describes, or something unknown.
-    pub fn replace(&self, key: Key, entry: Option<KeyEntry>) {
+    pub fn replace(&self, key: Key, entry: Option<KeyEntry>, now: Micros) {
         if self.may_hold(key.hash) {
             self.remove_if(key.hash, |_| true);
         }
-        if let Some(entry) = entry {
+        if let Some(mut entry) = entry {
+            (entry.watch, entry.pinned_until) = (self.watchlist.load().watch(key), 0);
+            entry.note_loss(Loss::Everything, now);
             self.insert(key, entry);
         }
     }
@@ -134,40 +188,74 @@ impl KeyTable {
         hashes.into_iter().filter_map(|hash| self.remove_if(hash, &wanted)).collect()
     }
 
-    pub fn swap_databases(&self, a: u32, b: u32) {
-        for mut entry in self.extract(|entry| entry.db == a || entry.db == b) {
-            let name = std::mem::take(&mut entry.name);
-            self.insert(self.hasher.key(if entry.db == a { b } else { a }, &name), entry);
+    pub fn swap_databases(&self, a: u32, b: u32, now: Micros) {
+        for mut entry in self.extract(|entry| entry.key.db == a || entry.key.db == b) {
+            let key = std::mem::take(&mut entry.key);
+            self.replace(
+                self.hasher.key(if key.db == a { b } else { a }, &key.name),
+                Some(entry),
+                now,
+            );
         }
     }
 
-    /// The keys, the biggest first.
+    /// Up to `limit` of the entries that have a score, the highest first.
+    pub fn select<S: Ord>(
+        &self,
+        limit: usize,
+        score: impl Fn(&KeyEntry) -> Option<S>,
+    ) -> Vec<KeyEntry> {
+        let best = self.best(limit, score);
+        best.into_iter().filter_map(|(_, hash)| self.read(hash, KeyEntry::clone)).collect()
+    }
+
+    /// The keys that are at a level, the biggest first.
     pub fn biggest(&self, now: Micros) -> Vec<KeyEntry> {
-        let current =
-            self.entries.iter().filter(|entry| entry.is_current(now) && entry.size.rank() > 0);
-        let mut entries: Vec<_> = current.map(|entry| entry.clone()).collect();
-        entries.sort_by(|a, b| (b.size.rank(), &a.name, a.db).cmp(&(a.size.rank(), &b.name, b.db)));
-        entries.truncate(CAPACITY);
+        let is_listed = |entry: &KeyEntry| entry.rank() > 0 && entry.matters(now);
+        let mut entries = self.select(LISTED, |entry| is_listed(entry).then(|| entry.rank()));
+        entries.sort_by(|a, b| b.rank().cmp(&a.rank()).then_with(|| a.key.cmp(&b.key)));
         entries
     }
 
     /// Drops what has expired or gone stale.
     pub fn sweep(&self, now: Micros) {
-        self.extract(|entry| !entry.is_current(now));
+        for mut entry in self.entries.iter_mut().filter(|entry| entry.pinned_until <= now) {
+            entry.pinned_until = 0;
+        }
+        self.extract(|entry| !entry.matters(now));
         self.trim();
     }
 
     /// Up to `limit` keys that have reached `level` or a higher one since they were last returned.
     pub fn announce(&self, level: Level, limit: usize) -> Vec<KeyEntry> {
-        let is_news = |entry: &KeyEntry| {
-            entry.size.level() >= Some(level) && entry.size.level() > entry.announced
-        };
+        let is_news =
+            |entry: &KeyEntry| entry.level() >= Some(level) && entry.level() > entry.announced;
         let news = self.entries.iter_mut().filter(|entry| is_news(entry)).take(limit);
         news.map(|mut entry| {
-            entry.announced = entry.size.level();
+            entry.announced = entry.level();
             entry.clone()
         })
         .collect()
+    }
+
+    /// Changes the key's entry if it has one, and returns whether that is at a level.
+    fn revise(&self, hash: u64, now: Micros, change: impl FnOnce(&mut KeyEntry)) -> Option<bool> {
+        let mut entry = self.may_hold(hash).then(|| self.entries.get_mut(&hash))??;
+        if entry.size.has_expired(now) {
+            let key = std::mem::take(&mut entry.key);
+            *entry = KeyEntry::new(entry.watch, now);
+            entry.key = key;
+        }
+        if entry.level().is_none() {
+            entry.since = now;
+        }
+        change(&mut entry);
+        let (is_listed, matters) = (entry.level().is_some(), entry.matters(now));
+        drop(entry);
+        if !matters {
+            self.remove_if(hash, |entry| !entry.matters(now));
+        }
+        Some(is_listed)
     }
 
     /// Two cells in one cache line.
@@ -177,21 +265,23 @@ impl KeyTable {
         [first, first ^ ((hash >> 58) as usize | 1)].map(|cell| &self.filter[cell])
     }
 
-    fn insert(&self, key: Key, entry: KeyEntry) {
-        let is_full = self.len.load(Relaxed) >= CAPACITY;
-        if entry.size.rank() <= if is_full { self.entry_rank.load(Relaxed) } else { 0 } {
+    fn insert(&self, key: Key, mut entry: KeyEntry) {
+        let len = self.len.load(Relaxed);
+        let earns = |quota: &Quota| {
+            (quota.score)(&entry)
+                > if len >= quota.size { quota.entry_score.load(Relaxed) } else { 0 }
+        };
+        let is_pinned = entry.pinned_until > 0 && len < 2 * (LISTED + GUARDED);
+        if !is_pinned && !self.quotas.iter().any(earns) {
             return;
         }
+        entry.key = key.into();
         // Counted first, so that the filter never denies a key that is there.
         self.count(key.hash, 1);
-        if self
-            .entries
-            .insert(key.hash, KeyEntry { db: key.db, name: key.name.into(), ..entry })
-            .is_some()
-        {
+        if self.entries.insert(key.hash, entry).is_some() {
             self.count(key.hash, -1);
         }
-        if self.len.load(Relaxed) > 2 * CAPACITY {
+        if len >= self.trim_at.load(Relaxed) {
             self.trim();
         }
     }
@@ -210,25 +300,48 @@ impl KeyTable {
         self.len.fetch_add(change as usize, Relaxed);
     }
 
+    fn best<S: Ord>(
+        &self,
+        limit: usize,
+        score: impl Fn(&KeyEntry) -> Option<S>,
+    ) -> Vec<(Reverse<S>, u64)> {
+        let scored =
+            self.entries.iter().filter_map(|entry| Some((Reverse(score(&entry)?), *entry.key())));
+        let mut best: Vec<_> = scored.collect();
+        best.sort_unstable();
+        best.truncate(limit);
+        best
+    }
+
     fn trim(&self) {
         let Ok(_only_trimmer) = self.trimming.try_lock() else { return };
-        let mut ranks: Vec<_> =
-            self.entries.iter().map(|entry| (Reverse(entry.size.rank()), *entry.key())).collect();
-        if ranks.len() < CAPACITY {
-            return self.entry_rank.store(0, Relaxed);
+        // The worst that each quota still has room for. Equal scores go by their hashes.
+        let last_kept = self.quotas.each_ref().map(|quota| {
+            let best = self
+                .best(quota.size, |entry| Some((quota.score)(entry)).filter(|score| *score > 0));
+            let last = best.get(quota.size - 1).copied().unwrap_or((Reverse(1), u64::MAX));
+            quota.entry_score.store(if best.len() == quota.size { last.0.0 } else { 0 }, Relaxed);
+            last
+        });
+        if self.len.load(Relaxed) > LISTED {
+            self.extract(|entry| {
+                let hash = self.hasher.key(entry.key.db, &entry.key.name).hash;
+                let has_room =
+                    |(quota, last): (&Quota, _)| (Reverse((quota.score)(entry)), hash) <= last;
+                entry.pinned_until == 0 && !self.quotas.iter().zip(last_kept).any(has_room)
+            });
         }
-        let (_, (Reverse(last_kept), _), dropped) = ranks.select_nth_unstable(CAPACITY - 1);
-        self.entry_rank.store(*last_kept, Relaxed);
-        for (_, hash) in dropped {
-            self.remove_if(*hash, |_| true);
-        }
+        self.trim_at.store(self.len.load(Relaxed).max(LISTED) + LISTED, Relaxed);
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::detect::{Measure, Source};
+    use crate::{
+        config::{Rule, RuleEffect},
+        detect::{Measure, Source},
+    };
 
     fn set(table: &KeyTable, name: &str, bytes: u64) {
         let key = table.hasher().key(0, name.as_bytes());
@@ -242,11 +355,36 @@ mod tests {
         fastrand::Rng::with_seed(1).shuffle(&mut sizes);
         for bytes in sizes {
             set(&table, &format!("k{bytes}"), bytes);
-            assert!(table.entries.len() <= 2 * CAPACITY);
+            assert!(table.entries.len() <= 2 * LISTED + 1);
         }
         let kept: Vec<_> =
             table.biggest(0).iter().map(|entry| entry.size.bytes.unwrap().value).collect();
         assert_eq!(kept, (39_000..40_000).rev().collect::<Vec<_>>());
+    }
+
+    #[test]
+    fn a_key_near_a_limit_outlasts_bigger_keys_and_any_rest() {
+        let table = KeyTable::new(KeyHasher::with_seed(1));
+        let rule = Rule::new("r", RuleEffect::MaxReadElements(100));
+        table.watch(Arc::new(Watchlist::new(Vec::new(), &[rule])));
+        let key = table.hasher().key(0, b"guarded");
+        table.update(key, 0, |entry| entry.size.elements = Measure::exact(101, Source::Length));
+        (0..5_000).for_each(|n| set(&table, &format!("k{n}"), 1 << 20));
+        table.sweep(100 * 24 * 3600 * SECOND);
+        assert!(table.holds(key.hash) && table.entries.len() == 1);
+    }
+
+    #[test]
+    fn a_probe_that_a_delete_overtook_is_dropped() {
+        let table = KeyTable::new(KeyHasher::with_seed(1));
+        let reading = Reading { memory: Some(1 << 20), ..Reading::default() };
+        for (name, loss) in [(b"kept", Loss::Elements), (b"gone", Loss::Everything)] {
+            let key = table.hasher().key(0, name);
+            table.pin(key, 1);
+            table.update(key, 2, |entry| entry.note_change(&Default::default(), loss, 2));
+            table.take_probe(key, Some(&reading), 3);
+            assert_eq!(table.holds(key.hash), loss == Loss::Elements);
+        }
     }
 
     #[test]
@@ -256,7 +394,7 @@ mod tests {
         set(&table, "goes stale", 20_000);
         set(&table, "shrinks", 1);
         assert_eq!(table.biggest(0).len(), 1);
-        table.sweep(FORGET_AFTER);
+        table.sweep(24 * 3600 * SECOND);
         assert!(table.filter.iter().all(|cell| cell.load(Relaxed) == 0));
     }
 }

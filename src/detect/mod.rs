@@ -5,24 +5,41 @@
 
 mod caller;
 mod evidence;
+mod family;
+mod key_entry;
 mod key_table;
 mod observer;
+mod patterns;
+mod probing;
+mod rollup;
+mod rule_tally;
 mod size;
 mod snapshot;
 mod summary;
+mod suspects;
 mod tally;
 mod timeline;
 mod traffic;
+mod untimed;
+mod watchlist;
 
 pub use caller::{Caller, CallerIndex};
-pub use key_table::{KeyEntry, KeyTable, Touch};
+pub use family::{Family, FamilyStats};
+pub use key_entry::{Gauge, Growth, KeyEntry, Touch};
+pub use key_table::KeyTable;
 pub use observer::{Observer, Parts, Request};
-pub use size::{Certainty, KeySize, Level, Measure, Source};
+pub use patterns::Patterns;
+pub use probing::{Inquiries, ProbeState, Probing, Urgent};
+pub use rule_tally::{RuleHit, RuleTally};
+pub use size::{Certainty, Expiry, KeySize, Level, MEMORY_SAMPLES, Measure, Reading, Source};
 pub use snapshot::Snapshot;
 pub use summary::{Ranking, Row, Summary};
-pub use tally::{BigReply, RuleHit, RuleTally, Tally};
+pub use suspects::{Inquiry, Suspects};
+pub use tally::{BigReply, Tally};
 pub use timeline::{MAX_WINDOW_SECONDS, Second, Timeline};
 pub use traffic::{CommandStats, Connections, LATENCY_BUCKETS, Traffic, latency_bound};
+pub use untimed::{Untimed, UntimedKey};
+pub use watchlist::{Watch, Watchlist};
 
 /// A moment in microseconds since 1970, on a clock that never steps.
 pub type Micros = u64;

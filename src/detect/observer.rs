@@ -4,11 +4,12 @@
 //! sketch carries both directions and the database is the one that the server confirmed.
 
 use super::{
-    BigReply, Caller, CallerIndex, KeyEntry, KeyTable, Level, Micros, RuleHit, Tally, Touch,
-    evidence::Evidence,
+    BigReply, Caller, CallerIndex, KeyEntry, KeyTable, Micros, RuleHit, Tally, Touch,
+    evidence::Evidence, family::Access,
 };
 use crate::{
-    command::{Args, Effect, Spec},
+    command::{Args, Effect, KeyType, Spec},
+    config::{Bound, Levels, RuleId},
     key::{self, Key},
     resp::{Kind, Reply},
     sketch::Usage,
@@ -20,6 +21,7 @@ use std::sync::Arc;
 pub struct Request<'a> {
     pub spec: &'static Spec,
     pub args: Args<'a>,
+    pub sent: Micros,
     pub keys: u32,
     pub values: u32,
     /// Bytes on the wire, and how many of them are a key's name or data.
@@ -41,6 +43,8 @@ pub struct Parts {
 
 pub struct Observer<'a> {
     pub table: &'a KeyTable,
+    /// The table's.
+    pub floor: Bound,
     pub tally: &'a mut Tally,
     pub now: Micros,
     pub db: u32,
@@ -66,17 +70,19 @@ fn share(bytes: u64, keys: u32) -> u64 {
 }
 
 #[inline(always)]
-fn is_large(bytes: u64, elements: u64) -> bool {
-    (bytes > Level::Large.bytes()) | (elements > Level::Large.elements())
+fn is_large(reply: &Reply) -> bool {
+    Levels::DEFAULT.lowest().is_passed(reply.bytes(), reply.leaves)
 }
 
+/// Whether a request or its reply could show a key to be over `floor`.
 #[inline(always)]
-fn may_show_big_key(request: &Request, brought: u64, reply: Option<&Reply>) -> bool {
+fn may_pass(floor: Bound, request: &Request, brought: u64, reply: Option<&Reply>) -> bool {
     let is_length = || matches!(request.spec.effect, Effect::Length | Effect::Push | Effect::Store);
-    is_large(brought, request.values.into())
+    floor.is_passed(brought, request.values.into())
         || reply.is_some_and(|reply| {
-            is_large(reply.bytes(), reply.leaves)
-                || (is_large(0, reply.integer.unsigned_abs()) && is_length())
+            let integer = reply.integer.unsigned_abs();
+            floor.is_passed(reply.bytes(), reply.leaves)
+                || (floor.is_passed(integer, integer) && is_length())
         })
 }
 
@@ -119,9 +125,7 @@ impl Observer<'_> {
         } else {
             self.visit_keys(request, outcome, share(reply.wire, request.keys))
         };
-        if is_large(reply.bytes(), reply.leaves)
-            && (!has_big_key || matches!(effect, Effect::Script | Effect::Unknown))
-        {
+        if is_large(reply) && (!has_big_key || matches!(effect, Effect::Script | Effect::Unknown)) {
             self.note_big_reply(
                 request,
                 reply,
@@ -146,7 +150,7 @@ impl Observer<'_> {
         let Some((name, brought)) = args.next_key() else { return };
         let key = Key { hash, db: self.db, name };
         let spec = request.spec;
-        if may_show_big_key(request, brought.into(), Some(reply))
+        if may_pass(self.floor, request, brought.into(), Some(reply))
             || self.table.may_hold(key.hash)
             || moves_keys(spec.effect)
         {
@@ -160,7 +164,7 @@ impl Observer<'_> {
             bytes_in: request.wire,
             bytes_out: reply.wire,
         };
-        self.tally.sketch.add(key, usage, Tally::tag(self.caller_index, spec.id));
+        self.count_key(key, usage, spec, brought.into(), Some(reply));
     }
 
     /// Counts the next child of an MGET's or XREAD's reply.
@@ -194,26 +198,33 @@ impl Observer<'_> {
     ) {
         self.skip_keys(request, &mut parts, None);
         self.count_reply(request, whole, latency);
-        if is_large(parts.unexplained.bytes(), parts.unexplained.leaves) {
+        if is_large(&parts.unexplained) {
             self.note_big_reply(request, &parts.unexplained, None);
         }
     }
 
-    /// Counts a rule's hit. `enforced` means that the request was refused or rewritten.
+    /// Counts a rule's hit. `enforced` means that the request was refused or rewritten, and
+    /// `measured` is the bytes and the elements that a limit found.
     pub fn rule_hit(
         &mut self,
-        rule: usize,
+        rule: RuleId,
         enforced: bool,
         spec: &Spec,
-        key: Option<&[u8]>,
-        bytes: Option<u64>,
+        name: Option<&[u8]>,
+        (bytes, elements): (Option<u64>, Option<u64>),
     ) {
-        self.tally.hit_rule(rule, enforced, || RuleHit {
+        let name = name.map(key::bounded);
+        let tally = self.tally.rules.entry(rule).or_default();
+        let key = name.as_deref().map(|name| Key { hash: 0, db: self.db, name });
+        tally.count(key, self.caller, spec.id);
+        tally.enforced += u64::from(enforced);
+        tally.example.get_or_insert_with(|| RuleHit {
             at: self.now,
             command: spec.id,
             db: self.db,
-            key: key.map(|name| key::bounded(name).into()),
+            key: name.map(Box::from),
             bytes,
+            elements,
             caller: self.caller.clone(),
         });
     }
@@ -298,40 +309,58 @@ impl Observer<'_> {
             },
         };
         if !request.counted || bytes_out > 0 {
-            self.tally.sketch.add(key, usage, Tally::tag(self.caller_index, request.spec.id));
+            let reply = if let Outcome::Reply(reply) = outcome { Some(reply) } else { None };
+            self.count_key(key, usage, request.spec, brought, reply);
         }
         let reply = match outcome {
             Outcome::Nothing => return false,
             Outcome::Missing | Outcome::WrongType => {
-                let is_stale = |known: KeyEntry| {
+                let is_stale = |known: &KeyEntry| {
                     matches!(outcome, Outcome::Missing)
                         || known.size.key_type == request.spec.key_type
                 };
-                if self.table.get(key).is_some_and(is_stale) {
-                    self.table.replace(key, None);
+                if self.table.read(key.hash, is_stale) == Some(true) {
+                    self.table.replace(key, None, self.now);
                 }
                 return false;
             }
             Outcome::Unseen => None,
             Outcome::Reply(reply) => Some(reply),
         };
-        (may_show_big_key(request, brought, reply) || self.table.may_hold(key.hash))
+        (may_pass(self.floor, request, brought, reply) || self.table.may_hold(key.hash))
             && self
                 .revise(key, &Evidence { request, index, name_len, brought, reply, now: self.now })
     }
 
     #[inline(never)]
     fn revise(&self, key: Key, evidence: &Evidence) -> bool {
-        let spec = evidence.request.spec;
+        let Request { spec, args, sent, .. } = *evidence.request;
         self.table.update(key, self.now, |entry| {
+            let before = entry.size;
             evidence.revise(&mut entry.size);
-            let touch = if spec.writes(evidence.index) {
-                &mut entry.last_write
-            } else {
-                &mut entry.last_read
-            };
+            entry.note_change(&before, spec.loss(args, evidence.index), self.now);
+            let writes = spec.writes(evidence.index);
+            if evidence.tells_length() {
+                entry.note_check(sent);
+            }
+            entry.is_suspect |= writes && spec.key_type != Some(KeyType::String);
+            let touch = if writes { &mut entry.last_write } else { &mut entry.last_read };
             *touch = Some(Touch { at: self.now, command: spec.id, caller: self.caller.clone() });
         })
+    }
+
+    #[inline(always)]
+    fn count_key(
+        &mut self,
+        key: Key,
+        usage: Usage,
+        spec: &Spec,
+        brought: u64,
+        reply: Option<&Reply>,
+    ) {
+        self.tally.sketch.add(key, usage, Tally::tag(self.caller_index, spec.id));
+        let access = || Access::new(spec, usage, brought, reply);
+        self.tally.rollup.count(key, usage.weight().bytes, access);
     }
 
     /// Applies a command that moves, copies or drops keys whole.
@@ -343,10 +372,10 @@ impl Observer<'_> {
         let (source, destination) = (names.next(), names.next());
         let destination_db = match spec.effect {
             Effect::FlushAll => return drop(self.table.extract(|_| true)),
-            Effect::FlushDb => return drop(self.table.extract(|entry| entry.db == self.db)),
+            Effect::FlushDb => return drop(self.table.extract(|entry| entry.key.db == self.db)),
             Effect::SwapDb => {
                 if let (Some(a), Some(b)) = (database(args.word(0)), database(args.word(1))) {
-                    self.table.swap_databases(a, b);
+                    self.table.swap_databases(a, b, self.now);
                 }
                 return;
             }
@@ -365,9 +394,9 @@ impl Observer<'_> {
             entry
         });
         if spec.effect != Effect::Copy {
-            self.table.replace(source, None);
+            self.table.replace(source, None, self.now);
         }
-        self.table.replace(destination, entry);
+        self.table.replace(destination, entry, self.now);
     }
 
     #[cold]

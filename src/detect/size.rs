@@ -1,7 +1,10 @@
 //! The one record of a key's size, and the levels that it is judged by.
 
 use super::Micros;
-use crate::command::KeyType;
+use crate::{
+    command::KeyType,
+    config::{Bound, Levels},
+};
 use serde::{Deserialize, Serialize};
 use std::cmp::Ordering;
 
@@ -16,18 +19,8 @@ pub enum Level {
 impl Level {
     pub const ALL: [Self; 3] = [Self::Large, Self::Big, Self::Critical];
 
-    /// A key is at this level when it has more bytes than this...
-    pub const fn bytes(self) -> u64 {
-        [10 << 10, 100 << 10, 10 << 20][self as usize]
-    }
-
-    /// ...or more elements than this.
-    pub const fn elements(self) -> u64 {
-        [5_000, 50_000, 100_000][self as usize]
-    }
-
-    pub fn of(bytes: u64, elements: u64) -> Option<Self> {
-        Self::ALL.into_iter().rfind(|level| bytes > level.bytes() || elements > level.elements())
+    pub fn of(levels: &Levels, bytes: u64, elements: u64) -> Option<Self> {
+        Self::ALL.into_iter().rfind(|level| levels.0[*level as usize].is_passed(bytes, elements))
     }
 }
 
@@ -48,6 +41,8 @@ pub enum Source {
     Reply,
     /// A length that the server returned.
     Length,
+    /// The answer to a question of our own.
+    Probe,
 }
 
 /// A number, and how it is known.
@@ -62,7 +57,39 @@ impl Measure {
     pub fn exact(value: u64, source: Source) -> Option<Self> {
         Some(Self { value, certainty: Certainty::Exact, source })
     }
+
+    fn estimated(value: u64) -> Option<Self> {
+        Some(Self { value, certainty: Certainty::Estimated, source: Source::Probe })
+    }
+
+    fn is_exactly(self, value: u64) -> bool {
+        self.certainty == Certainty::Exact && self.value == value
+    }
 }
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Expiry {
+    #[default]
+    Unknown,
+    Never,
+    At(Micros),
+}
+
+/// What the server said of a key when asked. A key that is gone has no type and a length of zero.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Reading {
+    /// When the questions were sent.
+    pub asked: Micros,
+    pub key_type: Option<KeyType>,
+    pub length: Option<u64>,
+    pub memory: Option<u64>,
+    pub expiry: Expiry,
+}
+
+/// How many elements MEMORY USAGE is to look at. Its default of five is thrown off by one large one.
+pub const MEMORY_SAMPLES: &str = "100";
+
+const LARGE: Bound = Levels::DEFAULT.lowest();
 
 pub(super) const FIELD_BITS: u32 = 4;
 
@@ -73,7 +100,9 @@ pub struct KeySize {
     /// Payload, without scores or the server's overhead.
     pub bytes: Option<Measure>,
     pub elements: Option<Measure>,
-    pub expires_at: Option<Micros>,
+    /// What the server spends on it, as MEMORY USAGE estimates.
+    pub memory: Option<u64>,
+    pub expiry: Expiry,
     pub(super) heavy: HeavyFields,
 }
 
@@ -91,14 +120,27 @@ fn value(measure: Option<Measure>) -> u64 {
 }
 
 impl KeySize {
-    pub fn level(&self) -> Option<Level> {
-        Level::of(value(self.bytes), value(self.elements))
+    /// What levels go by: the greater of payload and memory, and the elements.
+    pub fn extent(&self) -> (u64, u64) {
+        (value(self.bytes).max(self.memory.unwrap_or(0)), value(self.elements))
+    }
+
+    /// What the length command of its type returns.
+    pub fn length(&self) -> Option<Measure> {
+        if self.key_type == Some(KeyType::String) { self.bytes } else { self.elements }
+    }
+
+    pub fn level(&self, levels: &Levels) -> Option<Level> {
+        let (bytes, elements) = self.extent();
+        Level::of(levels, bytes, elements)
     }
 
     /// The measure that puts the key at its level; of two, the more certain.
-    pub fn deciding_measure(&self) -> Option<Measure> {
-        let by_bytes = self.bytes.map(|bytes| (Level::of(bytes.value, 0), bytes));
-        let by_elements = self.elements.map(|elements| (Level::of(0, elements.value), elements));
+    pub fn deciding_measure(&self, levels: &Levels) -> Option<Measure> {
+        let memory = self.memory.and_then(Measure::estimated);
+        let by_bytes = memory.into_iter().chain(self.bytes);
+        let by_bytes = by_bytes.map(|bytes| (Level::of(levels, bytes.value, 0), bytes));
+        let by_elements = self.elements.map(|count| (Level::of(levels, 0, count.value), count));
         let candidates = by_elements.into_iter().chain(by_bytes);
         let best = candidates
             .max_by_key(|(level, measure)| (*level, measure.certainty == Certainty::Exact));
@@ -106,16 +148,76 @@ impl KeySize {
     }
 
     /// Orders keys by level and then by size. Zero for a key below every level.
-    pub fn rank(&self) -> u64 {
+    pub fn rank(&self, levels: &Levels) -> u64 {
         const LEVEL_SHIFT: u32 = 60;
-        let bytes_per_element = Level::Large.bytes() / Level::Large.elements();
-        let size = value(self.bytes).max(value(self.elements).saturating_mul(bytes_per_element));
+        let (bytes, elements) = self.extent();
+        let size = bytes.max(elements.saturating_mul(LARGE.bytes / LARGE.elements));
         let size = size.min((1 << LEVEL_SHIFT) - 1);
-        self.level().map_or(0, |level| (level as u64) << LEVEL_SHIFT | size)
+        self.level(levels).map_or(0, |level| (level as u64) << LEVEL_SHIFT | size)
     }
 
     pub fn has_expired(&self, now: Micros) -> bool {
-        self.expires_at.is_some_and(|expiry| expiry <= now)
+        matches!(self.expiry, Expiry::At(moment) if moment <= now)
+    }
+
+    /// Takes in what the server said when asked.
+    pub(super) fn take_reading(&mut self, reading: &Reading) {
+        if reading.key_type != self.key_type || reading.length == Some(0) {
+            *self = Self { key_type: reading.key_type, ..Self::default() };
+        }
+        let before = *self;
+        let is_string = self.key_type == Some(KeyType::String);
+        match reading.length {
+            Some(length) if before.length().is_some_and(|known| known.is_exactly(length)) => {}
+            Some(length) if is_string => self.bytes = Measure::exact(length, Source::Probe),
+            Some(length) => self.set_length(length, Source::Probe),
+            None => {}
+        }
+        self.follow_with_memory(&before, false);
+        if let Some(memory) = reading.memory {
+            self.memory = Some(memory);
+            if !is_string && (before.memory, before.elements) != (self.memory, self.elements) {
+                self.estimate_bytes(memory, before.memory.is_some());
+            }
+        }
+        if reading.expiry != Expiry::Unknown {
+            self.expiry = reading.expiry;
+        }
+    }
+
+    /// Works out a collection's payload from its memory, erring low.
+    fn estimate_bytes(&mut self, memory: u64, has_changed: bool) {
+        // What Redis 7.0, the least frugal server, spends on each element.
+        let overhead = match self.key_type {
+            Some(KeyType::Zset) => 96,
+            Some(KeyType::Hash) => 48,
+            Some(KeyType::Set) => 40,
+            _ => 8,
+        };
+        let Some(elements) = self.elements else { return };
+        let allocated = memory - memory / 8;
+        let estimate =
+            allocated.saturating_sub(elements.value.saturating_mul(overhead)).max(memory / 16);
+        self.bytes = match self.bytes {
+            // Numbers are stored in less than they take to spell, but not in a fraction of it.
+            Some(known) if known.value > memory * if has_changed { 1 } else { 4 } => {
+                Measure::estimated(estimate)
+            }
+            Some(known) if known.certainty == Certainty::Exact => Some(known),
+            Some(known) if known.source != Source::Probe && known.value > estimate => Some(known),
+            _ => Measure::estimated(estimate),
+        };
+    }
+
+    /// Lets the memory fall as the size did since `before`, until it is next asked.
+    pub(super) fn follow_with_memory(&mut self, before: &Self, may_lose_bytes: bool) {
+        let share = |now: Option<Measure>, before: Option<Measure>| {
+            (value(now) < value(before)).then(|| value(now) as f64 / value(before) as f64)
+        };
+        let of_bytes = share(self.bytes, before.bytes).filter(|_| may_lose_bytes);
+        if let Some(share) = of_bytes.or(share(self.length(), before.length())) {
+            self.memory = self.memory.map(|memory| (memory as f64 * share) as u64);
+        }
     }
 
     /// Something changed by an unknown amount.
@@ -157,7 +259,7 @@ impl KeySize {
 
     /// Notes that the fields in `names` hold `bytes`, if that is much.
     pub(super) fn weigh_fields(&mut self, names: u64, bytes: u64) {
-        if bytes > Level::Large.bytes() {
+        if bytes > LARGE.bytes {
             let others = if self.heavy.names & !names == 0 { 0 } else { self.heavy.bytes };
             self.heavy = HeavyFields {
                 names: self.heavy.names | names,

@@ -1,7 +1,12 @@
 //! Everything counted so far. Readers get a clone, so they never hold up the next second.
 
-use super::{BigReply, CommandStats, Micros, RuleTally, SECOND, Tally, Timeline, Traffic};
-use std::cmp::Reverse;
+use super::{
+    BigReply, CommandStats, Family, Micros, Patterns, RuleTally, SECOND, Second, Summary, Tally,
+    Timeline, Traffic,
+};
+use crate::config::RuleId;
+use foldhash::HashMap;
+use std::{cmp::Reverse, sync::Arc};
 
 const MAX_BIG_REPLIES: usize = 100;
 const BIG_REPLY_LIFETIME: Micros = 3600 * SECOND;
@@ -9,33 +14,47 @@ const BIG_REPLY_LIFETIME: Micros = 3600 * SECOND;
 #[derive(Clone, Default)]
 pub struct Snapshot {
     pub timeline: Timeline,
-    /// Since the start.
+    /// These three are since the start.
     pub traffic: Traffic,
-    /// Since the start, by the rule's place in the policy, each with its latest example.
-    pub rules: Vec<RuleTally>,
+    pub rules: HashMap<RuleId, Arc<RuleTally>>,
+    pub groups: Vec<Family>,
     /// One for each command and caller, the biggest first.
     pub big_replies: Vec<BigReply>,
 }
 
 impl Snapshot {
-    /// Takes in every worker's tally of the second that ends `now`.
-    pub fn add_second(&mut self, now: Micros, tallies: &[Tally]) {
+    /// Takes in every worker's tally of the second that ends `now`, and its summary.
+    pub fn add_second(
+        &mut self,
+        now: Micros,
+        tallies: &[Tally],
+        summaries: Vec<Summary>,
+        patterns: &mut Patterns,
+    ) {
         let mut total = CommandStats::default();
         self.big_replies.retain(|reply| now < reply.at + BIG_REPLY_LIFETIME);
         for tally in tallies {
             total += &tally.traffic.all_commands();
             self.traffic += &tally.traffic;
-            self.rules.resize_with(self.rules.len().max(tally.rules.len()), RuleTally::default);
-            for (rule, more) in self.rules.iter_mut().zip(&tally.rules) {
-                rule.hits += more.hits;
-                rule.enforced += more.enforced;
-                rule.example = more.example.clone().or(rule.example.take());
+            for (rule, more) in &tally.rules {
+                Arc::make_mut(self.rules.entry(*rule).or_default()).add(more);
             }
             tally.big_replies.iter().for_each(|reply| self.add_big_reply(reply));
         }
         self.big_replies.sort_by_key(|reply| Reverse(reply.bytes));
         self.big_replies.truncate(MAX_BIG_REPLIES);
-        self.timeline.push(now, total, tallies.iter().map(Tally::summarize).collect());
+        let groups: Vec<_> = tallies.iter().flat_map(|tally| tally.rollup.groups()).collect();
+        self.groups = Family::merge(self.groups.iter().chain(&groups));
+        let second = Second {
+            ended: now,
+            keys: Summary::default(),
+            total,
+            groups: Family::merge(&groups).into(),
+            patterns: patterns
+                .roll_up(tallies.iter().flat_map(|tally| tally.rollup.samples()))
+                .into(),
+        };
+        self.timeline.push(second, summaries);
     }
 
     fn add_big_reply(&mut self, reply: &BigReply) {

@@ -1,8 +1,12 @@
 //! What one worker saw in one second. Its size is fixed, and only that worker touches it.
 
-use super::{Caller, CallerIndex, Micros, Row, Summary, Traffic, summary::totals};
+use super::{
+    Caller, CallerIndex, Micros, Row, RuleTally, Summary, Traffic, Watchlist, rollup::Rollup,
+    summary::totals,
+};
 use crate::{
     command::CommandId,
+    config::RuleId,
     sketch::{Sketch, Tag, Weight},
 };
 use foldhash::HashMap;
@@ -32,33 +36,14 @@ pub struct BigReply {
     pub keys: u32,
 }
 
-#[derive(Clone, Debug)]
-pub struct RuleHit {
-    pub at: Micros,
-    pub command: CommandId,
-    pub db: u32,
-    pub key: Option<Box<[u8]>>,
-    /// The size that a write limit measured.
-    pub bytes: Option<u64>,
-    pub caller: Arc<Caller>,
-}
-
-#[derive(Clone, Debug, Default)]
-pub struct RuleTally {
-    pub hits: u64,
-    /// How many of the hits were refused or rewritten.
-    pub enforced: u64,
-    pub example: Option<RuleHit>,
-}
-
 pub struct Tally {
     pub traffic: Traffic,
-    /// By the rule's place in the policy.
-    pub rules: Vec<RuleTally>,
+    pub rules: HashMap<RuleId, RuleTally>,
     pub big_replies: Vec<BigReply>,
     /// Why a client was last turned away. A worker never logs, since a log can block.
     pub failure: Option<String>,
     pub(super) sketch: Sketch,
+    pub(super) rollup: Rollup,
     callers: Vec<Arc<Caller>>,
     caller_indexes: HashMap<Arc<Caller>, CallerIndex>,
     epoch: u64,
@@ -73,10 +58,11 @@ impl Default for Tally {
     fn default() -> Self {
         Self {
             traffic: Traffic::default(),
-            rules: Vec::new(),
+            rules: HashMap::default(),
             big_replies: Vec::with_capacity(MAX_BIG_REPLIES),
             failure: None,
             sketch: Sketch::default(),
+            rollup: Rollup::default(),
             callers: Vec::new(),
             caller_indexes: HashMap::default(),
             epoch: next_epoch(),
@@ -85,6 +71,12 @@ impl Default for Tally {
 }
 
 impl Tally {
+    pub fn new(watchlist: Arc<Watchlist>) -> Self {
+        let mut tally = Self::default();
+        tally.clear(watchlist);
+        tally
+    }
+
     /// Never zero, and never the same for two tallies or two seconds.
     #[inline]
     pub fn epoch(&self) -> u64 {
@@ -114,17 +106,6 @@ impl Tally {
     #[inline]
     pub fn warm(&self, hashes: impl Iterator<Item = u64>) {
         self.sketch.warm(hashes);
-    }
-
-    /// Counts a hit. Only the first of each second is described.
-    pub fn hit_rule(&mut self, rule: usize, enforced: bool, describe: impl FnOnce() -> RuleHit) {
-        if rule >= self.rules.len() {
-            self.rules.resize_with(rule + 1, RuleTally::default);
-        }
-        let rule = &mut self.rules[rule];
-        rule.hits += 1;
-        rule.enforced += u64::from(enforced);
-        rule.example.get_or_insert_with(describe);
     }
 
     pub(super) fn note_big_reply(
@@ -168,10 +149,11 @@ impl Tally {
     }
 
     /// Makes the tally ready for another second like the last.
-    pub fn clear(&mut self) {
+    pub fn clear(&mut self, watchlist: Arc<Watchlist>) {
         let total = self.traffic.all_commands();
         let bytes = total.bytes_in + total.bytes_out;
         self.sketch.clear(Weight { requests: total.requests, bytes });
+        self.rollup.clear(total.requests, bytes, watchlist);
         self.traffic.clear();
         self.rules.clear();
         self.failure = None;

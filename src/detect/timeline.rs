@@ -3,7 +3,7 @@
 //! A second keeps the keys that led it, and also the *regulars*: those with the most traffic over
 //! about the last minute. Without them, a steady key that bursts always outshine would be lost.
 
-use super::{CommandStats, Micros, Ranking, Row, SECOND, Summary};
+use super::{CommandStats, Family, Micros, Ranking, Row, SECOND, Summary};
 use crate::sketch::{SLOTS, Weight};
 use foldhash::HashMap;
 use std::{collections::VecDeque, sync::Arc};
@@ -38,6 +38,8 @@ pub struct Second {
     pub ended: Micros,
     pub keys: Summary,
     pub total: CommandStats,
+    pub groups: Arc<[Family]>,
+    pub patterns: Arc<[Family]>,
 }
 
 /// Cheap to clone, so that readers can have a snapshot.
@@ -50,17 +52,19 @@ pub struct Timeline {
 }
 
 impl Timeline {
-    /// Adds the second that just ended, from each worker's summary of it.
-    pub fn push(&mut self, ended: Micros, total: CommandStats, mut workers: Vec<Summary>) {
+    /// Adds the second that just ended, with its keys from each worker's summary.
+    pub fn push(&mut self, second: Second, mut workers: Vec<Summary>) {
         let mut keys = match workers.len() {
             1 => workers.remove(0),
             _ => Summary::merge(&Vec::from_iter(&workers), Ranking::Requests, usize::MAX),
         };
         let worth_keeping = self.order_by_interest(&mut keys);
         let keys = Allowance { rows: FRESH.rows.min(worth_keeping), ..FRESH }.select(&keys);
-        self.seconds.push_front(Arc::new(Second { ended, keys, total }));
+        self.seconds.push_front(Arc::new(Second { keys, ..second }));
         if let Some(second) = self.seconds.get_mut(FRESH_SECONDS) {
-            *second = Arc::new(Second { keys: AGED.select(&second.keys), ..**second });
+            let Second { ended, total, ref groups, ref patterns, ref keys } = **second;
+            let (groups, patterns) = (groups.clone(), patterns.clone());
+            *second = Arc::new(Second { ended, total, groups, patterns, keys: AGED.select(keys) });
         }
         self.seconds.truncate(MAX_WINDOW_SECONDS);
     }

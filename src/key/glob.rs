@@ -1,30 +1,116 @@
-//! Redis' key patterns, as `KEYS` reads them, compiled to match in linear time.
+//! Redis' key patterns, as `KEYS` reads them, with the escapes that respguard shows keys in.
+//!
+//! Any number of patterns match in one pass over the key, which stops as soon as none can match.
 
-use regex::bytes::Regex;
-use std::fmt::Write;
+use super::spelling::unescape_first;
+use regex_automata::{
+    Anchored,
+    hybrid::dfa::{Cache, DFA},
+    nfa::thompson,
+    util::{start, syntax},
+};
+use smallvec::SmallVec;
+use std::{cell::RefCell, fmt::Write};
+use thread_local::ThreadLocal;
 
-/// A list of patterns that matches a key if any of them does.
-#[derive(Clone, Debug)]
+/// Places in a list, in order. There are rarely more than a few.
+pub type Places = SmallVec<[u16; 8]>;
+
+/// Lists of patterns. A list matches a key if any of its patterns does.
+#[derive(Debug)]
 pub struct Globs {
-    patterns: Vec<String>,
-    regex: Regex,
+    /// Its states are built as keys need them, since all of them could be exponentially many.
+    automaton: DFA,
+    states: ThreadLocal<RefCell<Cache>>,
+    /// The list that each pattern is in.
+    lists: Vec<u16>,
 }
 
 impl Globs {
-    /// Every pattern is valid, so this fails only if they are too large to compile.
-    pub fn new(patterns: Vec<String>) -> Result<Self, regex::Error> {
-        let branches: Vec<_> = patterns.iter().map(|glob| translate(glob.as_bytes())).collect();
-        let any = if branches.is_empty() { NO_BYTE.into() } else { branches.join("|") };
-        Ok(Self { regex: Regex::new(&format!("(?s-u)^(?:{any})$"))?, patterns })
+    pub fn new<'a>(lists: impl IntoIterator<Item = &'a [String]>) -> Self {
+        let patterns = lists.into_iter().zip(0..).flat_map(|(patterns, list)| {
+            patterns.iter().map(move |pattern| (translate(pattern.as_bytes()), list))
+        });
+        let (regexes, lists): (Vec<_>, _) = patterns.unzip();
+        let config = DFA::config().match_kind(regex_automata::MatchKind::All);
+        let automaton = DFA::builder()
+            .configure(config.skip_cache_capacity_check(true))
+            .syntax(syntax::Config::new().unicode(false).utf8(false).dot_matches_new_line(true))
+            .thompson(thompson::Config::new().utf8(false))
+            .build_many(&regexes)
+            .expect("every glob translates to a valid expression, and no size limit is set");
+        Self { automaton, states: ThreadLocal::new(), lists }
+    }
+
+    pub fn any_of(patterns: &[String]) -> Self {
+        Self::new([patterns])
     }
 
     pub fn matches(&self, key: &[u8]) -> bool {
-        self.regex.is_match(key)
+        self.first_match(key).is_some()
     }
 
-    pub fn patterns(&self) -> &[String] {
-        &self.patterns
+    pub fn first_match(&self, key: &[u8]) -> Option<usize> {
+        let mut first = None;
+        self.each_match(key, |list| first = Some(first.map_or(list, |known| list.min(known))));
+        first
     }
+
+    /// Hands over each list that matches, in no order and perhaps more than once.
+    #[inline(always)]
+    pub fn each_match(&self, key: &[u8], mut visit: impl FnMut(usize)) {
+        if self.lists.is_empty() {
+            return;
+        }
+        let automaton = &self.automaton;
+        let cache = &mut self.states.get_or(|| automaton.create_cache().into()).borrow_mut();
+        // These calls fail only under limits that are not set.
+        let anchored = start::Config::new().anchored(Anchored::Yes);
+        let Ok(mut state) = automaton.start_state(cache, &anchored) else { return };
+        let mut bytes = key.iter();
+        loop {
+            let byte = bytes.next();
+            let next = match byte {
+                Some(byte) => automaton.next_state(cache, state, *byte),
+                None => automaton.next_eoi_state(cache, state),
+            };
+            let Ok(next) = next else { return };
+            state = next;
+            if state.is_match() {
+                for index in 0..automaton.match_len(cache, state) {
+                    visit(self.lists[automaton.match_pattern(cache, state, index)].into());
+                }
+            }
+            if state.is_dead() || byte.is_none() {
+                return;
+            }
+        }
+    }
+}
+
+/// The part of a pattern before its first wildcard.
+pub fn fixed_start(pattern: &str) -> &str {
+    let mut is_escaped = false;
+    let is_wildcard = |character| {
+        let was_escaped = std::mem::replace(&mut is_escaped, false);
+        is_escaped = character == '\\' && !was_escaped;
+        !was_escaped && "*?[".contains(character)
+    };
+    &pattern[..pattern.find(is_wildcard).unwrap_or(pattern.len())]
+}
+
+/// Whether `wide` plainly matches every key that `narrow` does.
+pub fn covers(wide: &str, narrow: &str) -> bool {
+    let start = fixed_start(wide);
+    let is_literal = fixed_start(narrow) == narrow;
+    wide == narrow
+        || (&wide[start.len()..] == "*" && fixed_start(narrow).starts_with(start))
+        || (is_literal && Globs::any_of(&[wide.into()]).matches(&super::unescape(narrow)))
+}
+
+/// The pattern that matches only the key with this spelling.
+pub fn literal_pattern(spelling: &str) -> String {
+    spelling.replace('*', r"\*").replace('?', r"\?").replace('[', r"\[")
 }
 
 const NO_BYTE: &str = r"[^\x00-\xff]";
@@ -33,7 +119,9 @@ fn translate(mut glob: &[u8]) -> String {
     let mut regex = String::new();
     loop {
         glob = match glob {
-            [] => return regex,
+            [] => return regex + "$",
+            // Whatever follows matches, so the rest of the key need not be read.
+            [b'*'] => return regex,
             [b'*', rest @ ..] => {
                 regex.push_str(".*");
                 rest
@@ -43,7 +131,8 @@ fn translate(mut glob: &[u8]) -> String {
                 rest
             }
             [b'[', rest @ ..] => translate_class(rest, &mut regex),
-            [b'\\', byte, rest @ ..] | [byte, rest @ ..] => {
+            [first, rest @ ..] => {
+                let (byte, rest) = unescape_first(glob).unwrap_or((*first, rest));
                 let _ = write!(regex, r"\x{byte:02x}");
                 rest
             }
@@ -59,13 +148,46 @@ fn translate_class<'a>(glob: &'a [u8], regex: &mut String) -> &'a [u8] {
     loop {
         let (from, to, rest) = match glob {
             [] | [b']', ..] => break,
-            [b'\\', byte, rest @ ..] => (byte, byte, rest),
-            [from, b'-', to, rest @ ..] => (from.min(to), from.max(to), rest),
-            [byte, rest @ ..] => (byte, byte, rest),
+            _ if let Some((byte, rest)) = unescape_first(glob) => (byte, byte, rest),
+            [from, b'-', to, rest @ ..] => (*from.min(to), *from.max(to), rest),
+            [byte, rest @ ..] => (*byte, *byte, rest),
         };
         let _ = write!(regex, r"\x{from:02x}-\x{to:02x}");
         glob = rest;
     }
     regex.push(']');
     glob.get(1..).unwrap_or_default()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_list_that_matches_is_found_in_one_pass() {
+        let lists = [&["user:*"][..], &["x", "*:cart"], &["*er:1*"], &["user:1"], &["*"], &[]]
+            .map(|patterns| Vec::from_iter(patterns.iter().map(|pattern| pattern.to_string())));
+        let globs = Globs::new(lists.iter().map(Vec::as_slice));
+        for (key, expected) in
+            [("user:1:cart", &[0, 1, 2, 4][..]), ("user:1", &[0, 2, 3, 4]), ("", &[4])]
+        {
+            let mut found = std::collections::BTreeSet::new();
+            globs.each_match(key.as_bytes(), |list| found.extend([list]));
+            assert_eq!(Vec::from_iter(found), expected, "{key}");
+        }
+    }
+
+    #[test]
+    fn a_pattern_covers_another_only_where_that_is_certain() {
+        for (wide, narrow, expected) in [
+            ("*", "a?", true),
+            ("a:*", "a:b*", true),
+            ("*:b", "a:b", true),
+            ("a:b*", "a:*", false),
+            ("a?", "a*", false),
+            (r"a\*", "a*", false),
+        ] {
+            assert_eq!(covers(wide, narrow), expected, "{wide} {narrow}");
+        }
+    }
 }

@@ -1,10 +1,12 @@
 //! Keys are bytes: how they are named, shown and matched.
 
 mod glob;
+mod spelling;
 
-pub use glob::Globs;
+pub use glob::{Globs, Places, covers, fixed_start, literal_pattern};
+pub use spelling::{escape, unescape};
 
-use std::{borrow::Cow, fmt::Write, hash::Hasher};
+use std::{borrow::Cow, hash::Hasher};
 
 /// The longest name that is tracked whole.
 pub const MAX_NAME: usize = 1024;
@@ -48,6 +50,19 @@ pub struct Key<'a> {
     pub name: &'a [u8],
 }
 
+/// A key that outlives the request that named it.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct OwnedKey {
+    pub db: u32,
+    pub name: Box<[u8]>,
+}
+
+impl From<Key<'_>> for OwnedKey {
+    fn from(key: Key) -> Self {
+        Self { db: key.db, name: key.name.into() }
+    }
+}
+
 /// The name under which a key is tracked: itself, or past [`MAX_NAME`] its start and a digest.
 #[inline(always)]
 pub fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
@@ -64,52 +79,9 @@ fn abridge(name: &[u8]) -> Vec<u8> {
     [&name[..MAX_NAME - tail.len()], tail.as_bytes()].concat()
 }
 
-/// Spells untrusted bytes as redis-cli does, except that printable UTF-8 stays as it is.
-///
-/// The result holds no control or invisible character, so it is safe in a terminal or a log.
-pub fn escape(bytes: &[u8]) -> String {
-    let mut text = String::with_capacity(bytes.len());
-    let push_hex = |text: &mut String, bytes: &[u8]| {
-        for byte in bytes {
-            let _ = write!(text, "\\x{byte:02x}");
-        }
-    };
-    for chunk in bytes.utf8_chunks() {
-        for character in chunk.valid().chars() {
-            match character {
-                '\\' | '"' | '\n' | '\r' | '\t' => text.extend(character.escape_default()),
-                '\x07' => text.push_str("\\a"),
-                '\x08' => text.push_str("\\b"),
-                ' '..='~' => text.push(character),
-                _ if is_printable(character) => text.push(character),
-                _ => push_hex(&mut text, character.encode_utf8(&mut [0; 4]).as_bytes()),
-            }
-        }
-        push_hex(&mut text, chunk.invalid());
-    }
-    text
-}
-
-/// The standard library's Unicode table is only reachable through `escape_debug`. The leading
-/// letter keeps it from escaping combining marks, which Thai and Hindi words are made of.
-fn is_printable(character: char) -> bool {
-    String::from_iter(['a', character]).escape_debug().count() == 2
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn keys_are_spelled_as_redis_cli_spells_them() {
-        assert_eq!(escape(b"a b\n\"c\"\\\x00\xff\x07'"), r#"a b\n\"c\"\\\x00\xff\a'"#);
-    }
-
-    #[test]
-    fn printable_text_stays_and_terminal_controls_do_not() {
-        assert_eq!(escape("购物车:हिंदी:é".as_bytes()), "购物车:हिंदी:é");
-        assert_eq!(escape("\x1b[2J\u{9b}\u{202e}".as_bytes()), r"\x1b[2J\xc2\x9b\xe2\x80\xae");
-    }
 
     #[test]
     fn long_keys_that_differ_only_at_the_end_keep_different_names() {

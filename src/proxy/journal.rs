@@ -1,13 +1,16 @@
 //! What goes to the log while traffic flows, and how often. Nothing here can flood it.
 
 use crate::{
-    detect::{Level, Micros, SECOND},
+    config::RuleId,
+    detect::{Level, Micros, ProbeState, SECOND},
     report::{Facts, text},
 };
+use std::collections::{HashMap, HashSet};
 
 /// Each kind of message, and each rule, is logged at most once in this time.
 const QUIET: Micros = 10 * SECOND;
 const BIG_KEYS_AT_A_TIME: usize = 5;
+const RULES_AT_A_TIME: usize = 10;
 
 /// A running count whose growth is reported now and then.
 #[derive(Clone, Copy, Default)]
@@ -28,7 +31,12 @@ impl Topic {
 
 #[derive(Default)]
 pub struct Journal {
-    rules: Vec<Topic>,
+    rules: HashMap<RuleId, Topic>,
+    rules_since: Micros,
+    rules_logged: usize,
+    /// The policy and the prober's trouble, when weaknesses were last looked for.
+    standing: (u64, Option<String>),
+    weakened: HashSet<String>,
     failures: Topic,
     last_failure: String,
     big_keys_since: Micros,
@@ -49,18 +57,30 @@ impl Journal {
                 self.last_failure
             );
         }
+        self.write_weaknesses(facts);
         self.write_rule_hits(facts);
         self.write_big_keys(facts);
     }
 
     fn write_rule_hits(&mut self, facts: &Facts) {
-        self.rules.resize(facts.rules.len(), Topic::default());
-        for (index, (topic, tally)) in self.rules.iter_mut().zip(&facts.snapshot.rules).enumerate()
-        {
-            if let Some(hits) = topic.news(tally.hits, facts.now) {
-                let rule = facts.rule(index);
+        self.rules.retain(|id, _| facts.snapshot.rules.contains_key(id));
+        if facts.now >= self.rules_since + QUIET {
+            (self.rules_since, self.rules_logged) = (facts.now, 0);
+        }
+        // Those that have waited longest go first, so that every rule gets its turn.
+        let mut rules: Vec<_> = facts.regime.policy.rules().iter().collect();
+        rules.sort_by_key(|rule| self.rules.get(&rule.id).map(|topic| topic.quiet_until));
+        for rule in rules {
+            if self.rules_logged < RULES_AT_A_TIME
+                && let Some(tally) = facts.snapshot.rules.get(&rule.id)
+                && let Some(hits) =
+                    self.rules.entry(rule.id).or_default().news(tally.hits, facts.now)
+            {
+                self.rules_logged += 1;
+                let is_paused = facts.regime.book.paused_since.is_some();
+                let rule = facts.rule(rule);
                 let example = rule.last_hit.as_ref().map(text::hit).unwrap_or_default();
-                let (name, effect, mode) = (&rule.name, &rule.effect, text::word(rule.mode));
+                let (name, effect, mode) = (&rule.name, &rule.effect, text::mode(&rule, is_paused));
                 tracing::info!(
                     "rule {name} ({effect}, {mode}): {}, such as {example}",
                     text::plural(hits, "hit")
@@ -69,15 +89,32 @@ impl Journal {
         }
     }
 
+    /// Says once what keeps the prober from working, and what that costs each rule.
+    fn write_weaknesses(&mut self, facts: &Facts) {
+        let trouble = text::probe_trouble(&facts.prober());
+        let standing = (facts.regime.policy.generation(), trouble);
+        if facts.probing.state == ProbeState::Starting || self.standing == standing {
+            return;
+        }
+        if let Some(trouble) = standing.1.as_ref().filter(|_| standing.1 != self.standing.1) {
+            tracing::warn!("the prober {trouble}; `respguard doctor` prints the ACL that it needs");
+        }
+        self.standing = standing;
+        let rules = facts.brief_rules().into_iter();
+        let weakened: HashSet<_> = rules.filter_map(|rule| text::weakness(&rule)).collect();
+        let mut news: Vec<_> = weakened.difference(&self.weakened).collect();
+        news.sort();
+        news.into_iter().for_each(|weakness| tracing::warn!("{weakness}"));
+        self.weakened = weakened;
+    }
+
     fn write_big_keys(&mut self, facts: &Facts) {
         if facts.now >= self.big_keys_since + QUIET {
             (self.big_keys_since, self.big_keys_logged) = (facts.now, 0);
         }
         for entry in facts.keys.announce(Level::Big, BIG_KEYS_AT_A_TIME - self.big_keys_logged) {
             self.big_keys_logged += 1;
-            if let Some(key) = facts.big_key(&entry) {
-                tracing::warn!("{}", text::big_key(&key));
-            }
+            tracing::warn!("{}", text::big_key(&facts.big_key(&entry, None, 0)));
         }
     }
 }

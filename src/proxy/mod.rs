@@ -2,18 +2,21 @@
 
 mod accept;
 mod aggregator;
-mod clock;
+
 mod journal;
 mod monitor;
 mod relay;
+mod steward;
 mod worker;
 
 pub use monitor::Monitor;
+pub use steward::Steward;
 
 use crate::{
     config::Settings,
+    detect::{Inquiries, Urgent},
     key::KeyHasher,
-    policy::Policy,
+    report::Regime,
     session::Shared,
     upstream::{self, ConnectError, Upstream},
 };
@@ -24,6 +27,7 @@ use std::{
     sync::Arc,
     time::Duration,
 };
+use tokio::sync::mpsc;
 use worker::{Crew, Phase};
 
 /// After the drain's deadline, how long the last replies get to reach their clients.
@@ -50,6 +54,8 @@ pub enum StartError {
     SamePort(SocketAddr),
     #[error("cannot start the worker threads: {0}")]
     Threads(io::Error),
+    #[error(transparent)]
+    Rulebook(#[from] steward::BadRulebook),
 }
 
 fn listen_help(cause: &io::Error, flag: &str) -> String {
@@ -80,15 +86,19 @@ pub fn listen(address: SocketAddr, flag: &'static str) -> Result<TcpListener, St
 pub struct Proxy {
     monitor: Arc<Monitor>,
     crew: Arc<Crew>,
+    steward: Arc<Steward>,
+    /// Taken by the prober when it starts.
+    urgent: Option<mpsc::Receiver<Urgent>>,
 }
 
 impl Proxy {
-    /// Starts serving clients. `settings.admin` should be where the admin side really listens.
-    pub async fn start(mut settings: Settings) -> Result<Self, StartError> {
+    /// Starts serving clients. `admin` is where the admin side really listens.
+    pub async fn start(asked: Settings, admin: SocketAddr) -> Result<Self, StartError> {
+        let mut settings = Settings { admin, ..asked.clone() };
         raise_descriptor_limit();
-        let asked = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
+        let upstream = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
         // An upstream that is down, or not yet in DNS, is no reason not to start.
-        let targets = match asked.resolve().await {
+        let targets = match upstream.resolve().await {
             Err(ConnectError::Itself) => {
                 return Err(StartError::Circular(settings.upstream.to_string()));
             }
@@ -104,28 +114,47 @@ impl Proxy {
         if settings.listen == settings.admin {
             return Err(StartError::SamePort(settings.listen));
         }
+        let book_path = steward::rulebook_path(&settings);
+        let book = steward::read_rulebook(book_path.as_ref())?;
         let listener = listen(settings.listen, "--listen")?;
         settings.listen = listener.local_addr().unwrap_or(settings.listen);
 
         let upstream = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
-        let shared = Shared::new(Policy::new(settings.rules.clone()), KeyHasher::default());
-        let monitor = Arc::new(Monitor::new(settings, shared, upstream));
+        let (inquiries, urgent) = Inquiries::new();
+        let shared = Shared::new(KeyHasher::default(), inquiries);
+        let mut regime = Regime::new(settings.reloadable.clone(), book, &shared.catalog);
+        regime.book.tidy(&regime.settings.rules, jiff::Timestamp::now());
+        let regime = regime.rebuilt(&shared.catalog);
+        let monitor = Arc::new(Monitor::new(settings, shared, upstream, regime));
         let crew = Crew::start(&monitor, listener).map_err(StartError::Threads)?;
-        Ok(Self { monitor, crew })
+        let steward = Arc::new(Steward::new(monitor.clone(), crew.clone(), book_path, asked));
+        Ok(Self { monitor, crew, steward, urgent: Some(urgent) })
     }
 
     pub fn monitor(&self) -> &Arc<Monitor> {
         &self.monitor
     }
 
+    pub fn steward(&self) -> &Arc<Steward> {
+        &self.steward
+    }
+
     /// Runs until `stop`, and then drains: each client is closed as soon as nothing of its is lost.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
+        let Some(urgent) = self.urgent.take() else { return };
+        let Self { monitor, crew, steward, .. } = &self;
         let serve = async {
             stop.await;
             self.drain().await;
         };
         let watch = async {
-            tokio::join!(aggregator::run(&self.monitor, &self.crew), self.monitor.learn_commands())
+            tokio::join!(
+                aggregator::run(monitor, crew),
+                monitor.learn_commands(steward),
+                monitor.prober.run(&monitor.upstream, &monitor.shared, monitor.clock, urgent),
+                steward.end_rules_in_time(),
+                steward.watch_config(),
+            )
         };
         tokio::select! {
             () = serve => {}

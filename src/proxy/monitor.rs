@@ -1,10 +1,13 @@
 //! What a running proxy knows, for those who show it. Reading it never holds up traffic.
 
-use super::clock::Clock;
+use super::Steward;
 use crate::{
+    clock::Clock,
     config::Settings,
-    detect::{Micros, SECOND, Snapshot},
-    report::Facts,
+    detect::{Inquiry, Micros, Reading, SECOND, Snapshot},
+    key::{MAX_NAME, OwnedKey},
+    probe::Prober,
+    report::{Facts, Regime},
     session::Shared,
     upstream::{Connection, Upstream, describe_commands},
 };
@@ -32,6 +35,8 @@ pub struct Monitor {
     pub(super) upstream: Upstream,
     pub(super) clock: Clock,
     pub(super) snapshot: ArcSwap<Snapshot>,
+    pub(super) regime: ArcSwap<Regime>,
+    pub(super) prober: Prober,
     /// Clients, by worker.
     pub(super) loads: Box<[AtomicUsize]>,
     draining: AtomicBool,
@@ -39,9 +44,16 @@ pub struct Monitor {
 }
 
 impl Monitor {
-    pub(super) fn new(settings: Settings, shared: Shared, upstream: Upstream) -> Self {
+    pub(super) fn new(
+        settings: Settings,
+        shared: Shared,
+        upstream: Upstream,
+        regime: Regime,
+    ) -> Self {
         let host_name = || rustix::system::uname().nodename().to_string_lossy().into_owned();
-        Self {
+        let monitor = Self {
+            prober: Prober::new(regime.settings.probe_rate),
+            regime: ArcSwap::from_pointee(regime.clone()),
             instance: crate::key::escape(
                 settings.instance.clone().unwrap_or_else(host_name).as_bytes(),
             ),
@@ -53,11 +65,31 @@ impl Monitor {
             snapshot: ArcSwap::default(),
             draining: AtomicBool::new(false),
             health: Mutex::new((0, Ok(()))),
-        }
+        };
+        monitor.install(&regime);
+        monitor
     }
 
     pub fn settings(&self) -> &Settings {
         &self.settings
+    }
+
+    pub fn regime(&self) -> Arc<Regime> {
+        self.regime.load_full()
+    }
+
+    pub fn upstream(&self) -> &Upstream {
+        &self.upstream
+    }
+
+    /// What the server says of a key now, if the prober can ask.
+    pub async fn probe(&self, key: OwnedKey) -> Option<Reading> {
+        // A longer name may be an abridged one.
+        (key.name.len() < MAX_NAME).then_some(())?;
+        let (answer, answered) = tokio::sync::oneshot::channel();
+        let inquiry = Inquiry { key, is_idle: false, key_type: None };
+        self.shared.inquiries.send(inquiry, Some(answer)).then_some(())?;
+        tokio::time::timeout(QUERY_TIMEOUT, answered).await.ok()?.ok()
     }
 
     pub fn facts(&self) -> Facts<'_> {
@@ -65,7 +97,8 @@ impl Monitor {
             settings: &self.settings,
             instance: &self.instance,
             catalog: &self.shared.catalog,
-            rules: self.shared.policy.rules(),
+            regime: self.regime(),
+            probing: self.prober.status(),
             keys: &self.shared.keys,
             snapshot: self.snapshot.load_full(),
             clients: self.clients(),
@@ -101,7 +134,7 @@ impl Monitor {
     }
 
     /// Asks the upstream for its commands, as soon as it can be reached.
-    pub(super) async fn learn_commands(&self) {
+    pub(super) async fn learn_commands(&self, steward: &Steward) {
         const WITHOUT: &str = "the keys of module commands will not be seen or guarded";
         let address = self.upstream.address();
         let mut has_warned = false;
@@ -127,6 +160,7 @@ impl Monitor {
             }
             commands => {
                 let learnt = self.shared.catalog.learn(describe_commands(&commands));
+                steward.refresh().await;
                 tracing::info!("upstream {address} answers; learnt {learnt} more commands from it");
             }
         }

@@ -20,6 +20,7 @@ use std::{
 use tokio::{
     io::{AsyncWrite, AsyncWriteExt, Interest},
     net::TcpStream,
+    time::Sleep,
 };
 
 /// How long a client's input is drained after the last reply. Closing over unread input would reset
@@ -41,6 +42,7 @@ pub async fn serve(worker: &Worker, mut client: TcpStream, address: IpAddr) {
                 session,
                 requests: Requests::Flowing,
                 is_client_deaf: false,
+                alarm: None,
             };
             let ending = loop {
                 match poll_fn(|task| relay.poll(task)).await {
@@ -97,6 +99,8 @@ struct Relay<'a> {
     requests: Requests,
     /// The client can take no more replies. What it sent before it left must still run.
     is_client_deaf: bool,
+    /// Set only while a request waits with a deadline.
+    alarm: Option<Pin<Box<Sleep>>>,
 }
 
 impl Relay<'_> {
@@ -119,9 +123,24 @@ impl Relay<'_> {
                 self.end_requests();
             } else if self.session.upstream_outbox().len() == unsent {
                 // Otherwise a reply has released requests that were waiting for it.
-                return Poll::Pending;
+                ready!(self.poll_alarm(task));
+                self.worker.with_context(|cx| self.session.time_passed(cx));
             }
         }
+    }
+
+    #[inline]
+    fn poll_alarm(&mut self, task: &mut Context) -> Poll<()> {
+        let Some(moment) = self.session.wake_at() else {
+            self.alarm = None;
+            return Poll::Pending;
+        };
+        let instant = self.worker.monitor.clock.instant(moment).into();
+        let alarm = self.alarm.get_or_insert_with(|| Box::pin(tokio::time::sleep_until(instant)));
+        if alarm.deadline() != instant {
+            alarm.as_mut().reset(instant);
+        }
+        alarm.as_mut().poll(task)
     }
 
     fn pump_requests(&mut self, task: &mut Context, buffer: &mut [u8]) -> Poll<Pause> {

@@ -2,7 +2,7 @@
 //! upstream connection together, so that relaying a command involves no other thread.
 
 use super::{Monitor, accept, relay};
-use crate::{detect::Tally, session::Context};
+use crate::{detect::Tally, policy::Policy, session::Context};
 use slab::Slab;
 use std::{
     cell::{Cell, RefCell},
@@ -39,6 +39,7 @@ pub enum Phase {
 enum Order {
     Serve(std::net::TcpStream, IpAddr),
     Swap(Box<Tally>, oneshot::Sender<Tally>),
+    Adopt(Arc<Policy>, oneshot::Sender<()>),
     Enter(Phase),
     Leave,
 }
@@ -88,6 +89,18 @@ impl Crew {
         tallies
     }
 
+    /// Returns once every worker judges by `policy`.
+    pub async fn adopt(&self, policy: &Arc<Policy>) {
+        let orders = self.0.iter().map(|worker| {
+            let (reply, adopted) = oneshot::channel();
+            let _ = worker.send(Order::Adopt(policy.clone(), reply));
+            adopted
+        });
+        for adopted in orders.collect::<Vec<_>>() {
+            let _ = adopted.await;
+        }
+    }
+
     pub fn enter(&self, phase: Phase) {
         self.0.iter().for_each(|worker| drop(worker.send(Order::Enter(phase))));
     }
@@ -101,6 +114,7 @@ pub struct Worker {
     index: usize,
     pub monitor: Arc<Monitor>,
     crew: Arc<Crew>,
+    policy: RefCell<Arc<Policy>>,
     pub tally: RefCell<Tally>,
     /// Shared by all connections, since input is parsed and passed on before the next read.
     pub buffer: RefCell<Box<[u8]>>,
@@ -126,9 +140,10 @@ impl Worker {
     fn new(index: usize, monitor: Arc<Monitor>, crew: Arc<Crew>) -> Rc<Self> {
         Rc::new(Self {
             index,
+            policy: monitor.regime().policy.clone().into(),
+            tally: Tally::new(monitor.shared.keys.watchlist()).into(),
             monitor,
             crew,
-            tally: RefCell::default(),
             buffer: RefCell::new(vec![0; READ_BYTES].into()),
             phase: Cell::new(Phase::Serving),
             tasks: RefCell::default(),
@@ -139,7 +154,12 @@ impl Worker {
     #[inline(always)]
     pub fn with_context<T>(&self, action: impl FnOnce(&mut Context) -> T) -> T {
         let (shared, now) = (&self.monitor.shared, self.monitor.clock.now());
-        action(&mut Context { shared, tally: &mut self.tally.borrow_mut(), now })
+        action(&mut Context {
+            shared,
+            policy: &self.policy.borrow(),
+            tally: &mut self.tally.borrow_mut(),
+            now,
+        })
     }
 
     /// Counts a client that could not be served, and returns what to tell it.
@@ -196,6 +216,10 @@ impl Worker {
             match order {
                 Order::Serve(client, address) => self.serve(TcpStream::from_std(client), address),
                 Order::Swap(clean, reply) => drop(reply.send(self.tally.replace(*clean))),
+                Order::Adopt(policy, reply) => {
+                    self.policy.replace(policy);
+                    let _ = reply.send(());
+                }
                 Order::Enter(phase) => {
                     acceptor.iter().for_each(|acceptor| acceptor.abort());
                     self.phase.set(phase);

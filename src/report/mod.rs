@@ -1,24 +1,38 @@
 //! What the proxy knows, in the shapes that the API returns and that every view shows.
 //!
-//! Keys and callers' names are escaped here, on their way out of detection, and nowhere else.
+//! A key's name leaves detection only through [`Names`], which escapes it and applies `redact`.
 
+pub mod detail;
+mod families;
+mod key;
+mod layout;
 mod model;
+mod names;
+mod rules;
 pub mod tables;
 pub mod text;
 
+pub use layout::Table;
 pub use model::*;
+pub use names::Names;
+pub use rules::Regime;
 
 use crate::{
     command::{Catalog, Effect},
-    config::{self, Settings},
+    config::Settings,
     detect::{
-        self, Caller, CommandStats, KeyEntry, KeyTable, Micros, Ranking, Row, SECOND, Snapshot,
+        self, Caller, CommandStats, Expiry, KeyEntry, KeyTable, Micros, Probing, Ranking, Row,
+        SECOND, Snapshot, Summary,
     },
     key::escape,
 };
 use jiff::Timestamp;
 use std::sync::Arc;
 
+/// A big key is also hot from this many requests a second, or this many bytes.
+const HOT_REQUESTS: f64 = 10.0;
+const HOT_BYTES: f64 = (1 << 20) as f64;
+const HOT_AND_BIG_SHOWN: usize = 10;
 const CALLERS_SHOWN: usize = 10;
 const HISTORY_SECONDS: usize = 60;
 const STATUS_SECONDS: usize = 10;
@@ -28,7 +42,8 @@ pub struct Facts<'a> {
     pub settings: &'a Settings,
     pub instance: &'a str,
     pub catalog: &'a Catalog,
-    pub rules: &'a [config::Rule],
+    pub regime: Arc<Regime>,
+    pub probing: Probing,
     pub keys: &'a KeyTable,
     pub snapshot: Arc<Snapshot>,
     pub clients: usize,
@@ -45,12 +60,7 @@ fn timestamp(moment: Micros) -> Timestamp {
 
 impl Facts<'_> {
     pub fn hot(&self, window_seconds: usize, by: Ranking, limit: usize) -> HotReport {
-        let timeline = &self.snapshot.timeline;
-        let top = timeline.top(window_seconds, by, limit);
-        let keys = top.rows.iter().zip(timeline.histories(&top)).map(|(row, history)| {
-            let since = timeline.busy_since(&history, window_seconds);
-            self.hot_key(row, since, &history)
-        });
+        let top = self.snapshot.timeline.top(window_seconds, by, limit);
         let (seconds, total) = self.recent(window_seconds);
         HotReport {
             at: timestamp(self.now),
@@ -60,7 +70,7 @@ impl Facts<'_> {
             by,
             requests: total.requests,
             bytes: total.bytes_in + total.bytes_out,
-            keys: keys.collect(),
+            keys: self.hot_keys(&top, window_seconds),
         }
     }
 
@@ -68,7 +78,7 @@ impl Facts<'_> {
         let entries = self.keys.biggest(self.now);
         let replies = self.snapshot.big_replies.iter().take(limit).map(|reply| BigReply {
             command: self.catalog.get(reply.command).name.into(),
-            key: reply.key.as_deref().map(escape),
+            key: reply.key.as_deref().map(|name| self.key_name(name)),
             keys: reply.keys,
             db: reply.db,
             bytes: reply.bytes,
@@ -77,14 +87,27 @@ impl Facts<'_> {
             at: timestamp(reply.at),
             client: self.client(&reply.caller),
         });
+        let traffic = self.snapshot.timeline.top(STATUS_SECONDS, Ranking::Bytes, usize::MAX);
+        let (rows, (seconds, _)) = (traffic.positions(), self.recent(STATUS_SECONDS));
+        let describe = |entry: &KeyEntry| {
+            let hash = self.keys.hasher().key(entry.key.db, &entry.key.name).hash;
+            self.big_key(entry, rows.get(&hash).map(|row| &traffic.rows[*row]), seconds)
+        };
+        let listed = traffic.rows.iter().filter_map(|row| self.keys.get(row.key()));
+        let hot = listed.filter(|entry| entry.level().is_some()).map(|entry| describe(&entry));
+        let is_hot = |key: &BigKey| {
+            key.requests_per_second >= Some(HOT_REQUESTS) || key.bytes_per_second >= Some(HOT_BYTES)
+        };
         BigReport {
             at: timestamp(self.now),
-            keys: entries.iter().filter_map(|entry| self.big_key(entry)).take(limit).collect(),
+            keys: entries.iter().take(limit).map(describe).collect(),
+            hot: hot.filter(is_hot).take(limit.min(HOT_AND_BIG_SHOWN)).collect(),
             replies: replies.collect(),
         }
     }
 
-    pub fn big_key(&self, entry: &KeyEntry) -> Option<BigKey> {
+    /// `traffic` is the key's row over the last `seconds`, if it has one.
+    pub fn big_key(&self, entry: &KeyEntry, traffic: Option<&Row>, seconds: usize) -> BigKey {
         let size = entry.size;
         let known = |measure: detect::Measure| Known {
             certainty: measure.certainty,
@@ -95,40 +118,51 @@ impl Facts<'_> {
             command: self.catalog.get(touch.command).name.into(),
             client: self.client(&touch.caller),
         };
-        Some(BigKey {
-            key: escape(&entry.name),
-            db: entry.db,
+        let growth = entry.growth(self.now).map(|growth| Growth {
+            elements_per_second: growth.elements,
+            bytes_per_second: growth.bytes,
+            next_level: growth.next_level.map(|(level, _)| level),
+            seconds_to_next_level: growth.next_level.map(|(_, seconds)| seconds),
+        });
+        let weight = traffic.map(|row| row.usage.weight());
+        let per_second = |count: u64| count as f64 / seconds.max(1) as f64;
+        BigKey {
+            key: self.key_name(&entry.key.name),
+            db: entry.key.db,
             node: self.settings.upstream.to_string(),
+            group: self.group_of(&entry.key.name),
             key_type: size.key_type,
-            level: size.level()?,
+            level: entry.level(),
             bytes: size.bytes.map(|bytes| bytes.value),
             elements: size.elements.map(|elements| elements.value),
-            known: known(size.deciding_measure()?),
+            memory: size.memory,
+            known: size.deciding_measure(&entry.watch.levels).map(known),
             bytes_known: size.bytes.map(known),
             elements_known: size.elements.map(known),
             since: timestamp(entry.since),
-            expires_at: size.expires_at.map(timestamp),
+            has_ttl: entry.has_ttl(),
+            expires_at: if let Expiry::At(moment) = size.expiry {
+                Some(timestamp(moment))
+            } else {
+                None
+            },
+            growth,
+            requests_per_second: weight.map(|weight| per_second(weight.requests)),
+            bytes_per_second: weight.map(|weight| per_second(weight.bytes)),
             last_read: entry.last_read.as_ref().map(touch),
             last_write: entry.last_write.as_ref().map(touch),
-        })
+        }
     }
 
-    pub fn rules(&self) -> RulesReport {
-        RulesReport { rules: (0..self.rules.len()).map(|index| self.rule(index)).collect() }
-    }
-
-    pub fn rule(&self, index: usize) -> Rule {
-        let rule = &self.rules[index];
-        let tally = self.snapshot.rules.get(index).cloned().unwrap_or_default();
-        let last_hit = tally.example.map(|hit| RuleHit {
-            at: timestamp(hit.at),
-            command: self.catalog.get(hit.command).name.into(),
-            key: hit.key.as_deref().map(escape),
-            db: hit.db,
-            bytes: hit.bytes,
-            client: self.client(&hit.caller),
-        });
-        Rule { hits: tally.hits, enforced: tally.enforced, last_hit, ..Rule::from(rule) }
+    pub fn prober(&self) -> Prober {
+        Prober {
+            state: self.probing.state,
+            cause: self.probing.cause.clone(),
+            rate: self.regime.settings.probe_rate,
+            keys_probed: self.probing.keys_probed,
+            forbidden: self.probing.forbidden.iter().map(ToString::to_string).collect(),
+            lacks_keys: self.probing.lacks_keys,
+        }
     }
 
     pub fn status(&self, upstream_health: Result<(), String>) -> Status {
@@ -155,7 +189,10 @@ impl Facts<'_> {
             latency_p50_us: recent.latency_quantile(0.5),
             latency_p99_us: recent.latency_quantile(0.99),
             big_keys: self.keys.biggest(self.now).len(),
-            rules: self.rules().rules,
+            prober: self.prober(),
+            paused_since: self.regime.book.paused_since,
+            config_error: self.regime.config_error.clone(),
+            rules: self.brief_rules(),
         }
     }
 
@@ -167,12 +204,32 @@ impl Facts<'_> {
         (window.count(), total)
     }
 
+    fn hot_keys(&self, top: &Summary, window_seconds: usize) -> Vec<HotKey> {
+        let timeline = &self.snapshot.timeline;
+        let describe = |(row, history): (_, Vec<_>)| {
+            self.hot_key(row, timeline.busy_since(&history, window_seconds), &history)
+        };
+        top.rows.iter().zip(timeline.histories(top)).map(describe).collect()
+    }
+
+    fn key_name(&self, name: &[u8]) -> String {
+        self.regime.names.key(name)
+    }
+
+    fn group_of(&self, name: &[u8]) -> Option<Group> {
+        let watchlist = self.keys.watchlist();
+        let group = &watchlist.groups()[watchlist.group_of(name)?];
+        Some(Group { name: group.name.clone(), owner: group.owner.clone() })
+    }
+
     fn hot_key(&self, row: &Row, since: Option<Micros>, history: &[u64]) -> HotKey {
         let commands = row.commands.iter().map(|(id, requests)| (self.catalog.get(*id), *requests));
         let scripts = commands.clone().filter(|(spec, _)| spec.effect == Effect::Script);
         let callers = row.callers.iter().take(CALLERS_SHOWN);
         HotKey {
-            key: escape(&row.name),
+            key: self.key_name(&row.name),
+            group: self.group_of(&row.name),
+            level: self.keys.read(row.hash, KeyEntry::level).flatten(),
             db: row.db,
             node: self.settings.upstream.to_string(),
             requests: row.usage.requests,
@@ -204,24 +261,6 @@ impl Facts<'_> {
             library_version: text(&caller.library_version),
             user: text(&caller.user).unwrap_or_else(|| "default".into()),
             instance: self.instance.into(),
-        }
-    }
-}
-
-/// A rule that has had no hits.
-impl From<&config::Rule> for Rule {
-    fn from(rule: &config::Rule) -> Self {
-        Self {
-            name: rule.name.clone(),
-            mode: rule.mode,
-            effect: rule.effect.to_string(),
-            keys: rule
-                .keys
-                .as_ref()
-                .map(|globs| globs.patterns().iter().map(|glob| escape(glob.as_bytes())).collect()),
-            hits: 0,
-            enforced: 0,
-            last_hit: None,
         }
     }
 }

@@ -3,7 +3,8 @@
 use crate::{
     command::KeyType,
     config::Mode,
-    detect::{Certainty, Level, Ranking, Source},
+    detect::{Certainty, Level, ProbeState, Ranking, Source},
+    policy::Action,
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -27,6 +28,12 @@ pub struct ClientShare {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Group {
+    pub name: String,
+    pub owner: Option<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct HotReport {
     pub at: Timestamp,
     pub instance: String,
@@ -45,6 +52,8 @@ pub struct HotKey {
     pub key: String,
     pub db: u32,
     pub node: String,
+    pub group: Option<Group>,
+    pub level: Option<Level>,
     pub requests: u64,
     pub error: u64,
     pub reads: u64,
@@ -66,6 +75,8 @@ pub struct HotKey {
 pub struct BigReport {
     pub at: Timestamp,
     pub keys: Vec<BigKey>,
+    /// Those that are hot too, by bytes a second.
+    pub hot: Vec<BigKey>,
     pub replies: Vec<BigReply>,
 }
 
@@ -80,20 +91,34 @@ pub struct BigKey {
     pub key: String,
     pub db: u32,
     pub node: String,
+    pub group: Option<Group>,
     #[serde(rename = "type")]
     pub key_type: Option<KeyType>,
-    pub level: Level,
+    pub level: Option<Level>,
     pub bytes: Option<u64>,
     pub elements: Option<u64>,
+    pub memory: Option<u64>,
     /// Of the measure that sets the level.
     #[serde(flatten)]
-    pub known: Known,
+    pub known: Option<Known>,
     pub bytes_known: Option<Known>,
     pub elements_known: Option<Known>,
     pub since: Timestamp,
+    pub has_ttl: Option<bool>,
     pub expires_at: Option<Timestamp>,
+    pub growth: Option<Growth>,
+    pub requests_per_second: Option<f64>,
+    pub bytes_per_second: Option<f64>,
     pub last_read: Option<Touch>,
     pub last_write: Option<Touch>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Growth {
+    pub elements_per_second: Option<f64>,
+    pub bytes_per_second: Option<f64>,
+    pub next_level: Option<Level>,
+    pub seconds_to_next_level: Option<u64>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -118,20 +143,153 @@ pub struct BigReply {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct RulesReport {
+pub struct KeyReport {
+    pub at: Timestamp,
+    pub key: String,
+    pub db: u32,
+    pub exists: Option<bool>,
+    pub group: Option<Group>,
+    pub size: Option<BigKey>,
+    pub traffic: Option<HotKey>,
+    /// How far back `traffic` goes, and all requests in that time.
+    pub seconds: usize,
+    pub requests: u64,
     pub rules: Vec<Rule>,
+    pub advice: Vec<String>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FamiliesReport {
+    pub at: Timestamp,
+    pub window_seconds: usize,
+    pub seconds: usize,
+    pub by: Ranking,
+    pub requests: u64,
+    pub bytes: u64,
+    pub groups: Vec<Family>,
+    pub patterns: Vec<Family>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Family {
+    pub name: String,
+    pub owner: Option<String>,
+    pub requests: u64,
+    pub writes: u64,
+    pub bytes_in: u64,
+    pub bytes_out: u64,
+    pub hit_rate: Option<f64>,
+    pub largest_value: Option<u64>,
+    /// About how many different keys were used.
+    pub keys: u64,
+    pub sampled: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RulesReport {
+    pub at: Timestamp,
+    pub paused_since: Option<Timestamp>,
+    pub config_error: Option<String>,
+    /// Why added rules and the pause will not outlive a restart.
+    pub store_error: Option<String>,
+    pub rules: Vec<Rule>,
+    pub changes: Vec<Change>,
+}
+
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Rule {
     pub name: String,
     pub mode: Mode,
     pub effect: String,
     pub keys: Option<Vec<String>>,
+    pub except: Option<Vec<String>>,
+    pub commands: Option<Vec<String>>,
+    pub clients: Option<Vec<String>>,
+    pub db: Option<Vec<u32>>,
+    /// It was added to the running proxy, and is not in its settings.
+    pub added: bool,
+    pub expires_at: Option<Timestamp>,
+    pub weakened: Option<String>,
     pub hits: u64,
     /// How many of the hits were refused or rewritten.
     pub enforced: u64,
+    pub first_hit_at: Option<Timestamp>,
     pub last_hit: Option<RuleHit>,
+    #[serde(flatten)]
+    pub detail: Option<Hits>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Hits {
+    pub hit_keys: Vec<KeyHits>,
+    pub hit_clients: Vec<ClientShare>,
+    pub hit_commands: BTreeMap<String, u64>,
+    pub without_ttl: Vec<UntimedKey>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct KeyHits {
+    pub key: String,
+    pub db: u32,
+    pub hits: u64,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct UntimedKey {
+    pub key: String,
+    pub db: u32,
+    pub since: Timestamp,
+    pub command: String,
+    pub client: Option<Client>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Change {
+    pub at: Timestamp,
+    pub action: Action,
+    pub by: Option<String>,
+    pub reason: Option<String>,
+    pub rule: Option<Rule>,
+}
+
+/// The recent traffic that a new rule matches.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Preview {
+    pub rule: Rule,
+    pub is_paused: bool,
+    pub seconds: usize,
+    /// On the `key_count` keys that were busy enough to be tracked.
+    pub requests: u64,
+    pub refused: Option<u64>,
+    pub key_count: usize,
+    pub keys: Vec<PreviewKey>,
+    pub clients: Vec<ClientShare>,
+    pub patterns: Vec<Family>,
+    /// Requests since the start.
+    pub keyless_commands: BTreeMap<String, u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct PreviewKey {
+    pub key: String,
+    pub db: u32,
+    pub requests: u64,
+    /// The most in one second.
+    pub peak: u64,
+    pub bytes: Option<u64>,
+    pub elements: Option<u64>,
+    /// The most that would have been.
+    pub refused: Option<u64>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Prober {
+    pub state: ProbeState,
+    pub cause: Option<String>,
+    pub rate: usize,
+    pub keys_probed: u64,
+    pub forbidden: Vec<String>,
+    pub lacks_keys: bool,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -141,6 +299,7 @@ pub struct RuleHit {
     pub key: Option<String>,
     pub db: u32,
     pub bytes: Option<u64>,
+    pub elements: Option<u64>,
     pub client: Client,
 }
 
@@ -165,10 +324,19 @@ pub struct Status {
     pub latency_p50_us: Option<u64>,
     pub latency_p99_us: Option<u64>,
     pub big_keys: usize,
+    pub prober: Prober,
+    pub paused_since: Option<Timestamp>,
+    pub config_error: Option<String>,
     pub rules: Vec<Rule>,
 }
 
 impl HotKey {
+    pub fn bytes(&self) -> u64 {
+        self.bytes_in + self.bytes_out
+    }
+}
+
+impl Family {
     pub fn bytes(&self) -> u64 {
         self.bytes_in + self.bytes_out
     }

@@ -1,91 +1,12 @@
 //! The rows and columns of each table, for the command line and for `top` to lay out.
 
 use super::{
-    BigKey, BigReport, HotKey, HotReport, Rule,
+    BigKey, BigReport, Family, HotKey, HotReport, Preview, PreviewKey, Rule,
+    layout::{Style, Table, column},
     text::{self, UNKNOWN},
 };
 use crate::detect::Ranking;
 use jiff::Timestamp;
-use unicode_width::UnicodeWidthStr;
-
-const COLUMN_GAP: usize = 2;
-const ALIGNED_WIDTH: usize = 60;
-
-/// A text column is not cut below this while any column can still be dropped.
-const READABLE_WIDTH: usize = 24;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Style {
-    /// Left-aligned, and may be shortened.
-    Text,
-    Word,
-    /// Right-aligned.
-    Number,
-}
-
-#[derive(Clone, Copy)]
-pub struct Column {
-    pub title: &'static str,
-    pub style: Style,
-    /// Where room is short, the highest goes first. Zero never does.
-    expendability: u8,
-}
-
-const fn column(title: &'static str, style: Style, expendability: u8) -> Column {
-    Column { title, style, expendability }
-}
-
-pub struct Table {
-    pub columns: Vec<Column>,
-    pub rows: Vec<Vec<String>>,
-}
-
-impl Table {
-    /// The titles and then each row, aligned, as lines no wider than `width`. With no width
-    /// nothing is cut, and a very long cell pushes only its own row out of line.
-    pub fn lines(mut self, width: Option<usize>) -> Vec<String> {
-        let (may_cut, width) = (width.is_some(), width.unwrap_or(usize::MAX));
-        self.rows.insert(0, self.columns.iter().map(|column| column.title.into()).collect());
-        let widest =
-            |index: usize| self.rows.iter().map(|row| row[index].width()).max().unwrap_or(0);
-        let mut shown: Vec<_> =
-            (0..self.columns.len()).map(|index| (index, widest(index))).collect();
-        let is_text = |index: usize| self.columns[index].style == Style::Text;
-        let total = |shown: &[(usize, usize)], text_width: usize| -> usize {
-            let widths = shown
-                .iter()
-                .map(|&(index, width)| if is_text(index) { width.min(text_width) } else { width });
-            widths.map(|width| width + COLUMN_GAP).sum::<usize>() - COLUMN_GAP
-        };
-        while total(&shown, READABLE_WIDTH) > width {
-            let worst = (0..shown.len()).max_by_key(|at| self.columns[shown[*at].0].expendability);
-            let Some(worst) = worst.filter(|at| self.columns[shown[*at].0].expendability > 0)
-            else {
-                break;
-            };
-            shown.remove(worst);
-        }
-        let longest = shown.iter().map(|(_, width)| *width).max().unwrap_or(0);
-        let longest = if may_cut { longest } else { longest.min(ALIGNED_WIDTH) };
-        let text_width =
-            (8..=longest.max(8)).rfind(|limit| total(&shown, *limit) <= width).unwrap_or(8);
-
-        let lay_out = |row: &Vec<String>| {
-            let cells = shown.iter().map(|&(index, width)| {
-                let width = if is_text(index) { width.min(text_width) } else { width };
-                let cell = text::shorten(&row[index], if may_cut { width } else { usize::MAX });
-                let padding = " ".repeat(width.saturating_sub(cell.width()));
-                if self.columns[index].style == Style::Number {
-                    padding + &cell
-                } else {
-                    cell + &padding
-                }
-            });
-            cells.collect::<Vec<_>>().join(&" ".repeat(COLUMN_GAP)).trim_end().to_string()
-        };
-        self.rows.iter().map(lay_out).collect()
-    }
-}
 
 /// Gathers the keys that scripts declare together, which would otherwise fill the table with ties.
 pub fn fold_declared<'a>(keys: impl IntoIterator<Item = &'a HotKey>) -> Vec<Vec<&'a HotKey>> {
@@ -138,7 +59,7 @@ pub fn hot(report: &HotReport, groups: &[Vec<&HotKey>]) -> Table {
             text::percent(key.writes, key.requests),
             text::bytes(key.bytes() as f64 / seconds),
             text::busy_for(key, report.at),
-            text::command_mix(key, 2),
+            text::command_mix(&key.commands, 2),
             caller,
         ]
     };
@@ -161,34 +82,124 @@ pub fn hot(report: &HotReport, groups: &[Vec<&HotKey>]) -> Table {
 pub fn big<'a>(keys: impl IntoIterator<Item = &'a BigKey>, now: Timestamp) -> Table {
     let row = |key: &BigKey| {
         let touch = key.last_touch();
-        vec![
-            key.key.clone(),
-            key.db.to_string(),
-            text::word(key.key_type),
-            text::word(key.level),
-            text::key_bytes(key),
-            text::key_elements(key),
-            text::word(key.known.source),
-            text::between(key.since, now),
-            touch.map_or(UNKNOWN.into(), |touch| {
-                format!("{} {} ago", touch.command, text::between(touch.at, now))
-            }),
-            touch.map_or(UNKNOWN.into(), |touch| text::client(&touch.client)),
-        ]
+        let cells = [
+            Some(key.key.clone()),
+            Some(key.db.to_string()),
+            Some(text::word(key.key_type)),
+            Some(text::word(key.level)),
+            Some(text::key_bytes(key)),
+            Some(text::key_elements(key)),
+            key.memory.map(|memory| text::bytes(memory as f64)),
+            text::growth(key),
+            text::next_level(key),
+            Some(text::ttl(key, now)),
+            key.bytes_per_second.map(text::bytes),
+            Some(text::between(key.since, now)),
+            touch.map(|touch| format!("{} {} ago", touch.command, text::between(touch.at, now))),
+            touch.map(|touch| text::client(&touch.client)),
+        ];
+        or_unknown(cells)
+    };
+    let columns = vec![
+        column("KEY", Style::Text, 0),
+        column("DB", Style::Number, 7),
+        column("TYPE", Style::Word, 3),
+        column("LEVEL", Style::Word, 8),
+        column("BYTES", Style::Number, 0),
+        column("ELEMENTS", Style::Number, 0),
+        column("MEMORY", Style::Number, 10),
+        column("GROWTH", Style::Number, 1),
+        column("NEXT LEVEL", Style::Word, 6),
+        column("TTL", Style::Number, 2),
+        column("BYTES/S", Style::Number, 5),
+        column("FOR", Style::Number, 4),
+        column("LAST USE", Style::Word, 9),
+        column("BY", Style::Text, 0),
+    ];
+    Table { columns, rows: keys.into_iter().map(row).collect() }
+}
+
+pub fn hot_and_big(keys: &[BigKey]) -> Table {
+    let row = |key: &BigKey| {
+        or_unknown([
+            Some(key.key.clone()),
+            Some(key.db.to_string()),
+            key.bytes_per_second.map(text::bytes),
+            key.requests_per_second.map(text::rate),
+            Some(text::key_bytes(key)),
+            key.last_touch().map(|touch| text::client(&touch.client)),
+        ])
+    };
+    let columns = vec![
+        column("KEY", Style::Text, 0),
+        column("DB", Style::Number, 1),
+        column("BYTES/S", Style::Number, 0),
+        column("REQ/S", Style::Number, 0),
+        column("BYTES", Style::Number, 0),
+        column("BY", Style::Text, 0),
+    ];
+    Table { columns, rows: keys.iter().map(row).collect() }
+}
+
+/// `title` heads the column of names.
+pub fn families<'a>(
+    title: &'static str,
+    families: impl IntoIterator<Item = &'a Family>,
+    seconds: usize,
+) -> Table {
+    let per_second = |count: u64| count as f64 / seconds.max(1) as f64;
+    let row = |family: &Family| {
+        let about = if family.sampled { "~" } else { "" };
+        or_unknown([
+            Some(family.name.clone()),
+            Some(format!("{about}{}", text::rate(per_second(family.requests)))),
+            Some(format!("{about}{}", text::bytes(per_second(family.bytes())))),
+            Some(text::percent(family.writes, family.requests)),
+            family.hit_rate.map(|rate| text::percent((rate * 1e6) as u64, 1_000_000)),
+            family.largest_value.map(|bytes| text::bytes(bytes as f64)),
+            Some(format!("~{}", text::count(family.keys))),
+            family.owner.clone(),
+        ])
+    };
+    let columns = vec![
+        column(title, Style::Text, 0),
+        column("REQ/S", Style::Number, 0),
+        column("BYTES/S", Style::Number, 0),
+        column("WRITES", Style::Number, 3),
+        column("HIT RATE", Style::Number, 0),
+        column("LARGEST", Style::Number, 1),
+        column("KEYS", Style::Number, 0),
+        column("OWNER", Style::Text, 2),
+    ];
+    Table { columns, rows: families.into_iter().map(row).collect() }
+}
+
+pub fn preview(preview: &Preview) -> Table {
+    let row = |key: &PreviewKey| {
+        or_unknown([
+            Some(key.key.clone()),
+            Some(key.db.to_string()),
+            Some(text::count(key.requests)),
+            Some(text::count(key.peak)),
+            key.bytes.map(|bytes| text::bytes(bytes as f64)),
+            key.elements.map(text::count),
+            key.refused.map(text::count),
+        ])
     };
     let columns = vec![
         column("KEY", Style::Text, 0),
         column("DB", Style::Number, 3),
-        column("TYPE", Style::Word, 1),
-        column("LEVEL", Style::Word, 4),
-        column("BYTES", Style::Number, 0),
-        column("ELEMENTS", Style::Number, 0),
-        column("SOURCE", Style::Word, 6),
-        column("FOR", Style::Number, 2),
-        column("LAST USE", Style::Word, 5),
-        column("BY", Style::Text, 0),
+        column("REQUESTS", Style::Number, 0),
+        column("PEAK/S", Style::Number, 0),
+        column("BYTES", Style::Number, 2),
+        column("ELEMENTS", Style::Number, 1),
+        column("WOULD REFUSE", Style::Number, 0),
     ];
-    Table { columns, rows: keys.into_iter().map(row).collect() }
+    Table { columns, rows: preview.keys.iter().map(row).collect() }
+}
+
+fn or_unknown(cells: impl IntoIterator<Item = Option<String>>) -> Vec<String> {
+    cells.into_iter().map(|cell| cell.unwrap_or_else(|| UNKNOWN.into())).collect()
 }
 
 pub fn big_replies(report: &BigReport) -> Table {
@@ -216,13 +227,14 @@ pub fn big_replies(report: &BigReport) -> Table {
     Table { columns, rows: rows.collect() }
 }
 
-pub fn rules(rules: &[Rule]) -> Table {
+pub fn rules(rules: &[Rule], is_paused: bool, now: Timestamp) -> Table {
     let rows = rules.iter().map(|rule| {
         vec![
             rule.name.clone(),
-            text::word(rule.mode),
+            text::mode(rule, is_paused),
             rule.effect.clone(),
-            text::rule_keys(rule),
+            text::rule_scope(rule),
+            rule.expires_at.map_or(UNKNOWN.into(), |end| format!("in {}", text::between(now, end))),
             text::count(rule.hits),
             text::count(rule.enforced),
             rule.last_hit.as_ref().map_or(UNKNOWN.into(), text::hit),
@@ -232,10 +244,11 @@ pub fn rules(rules: &[Rule]) -> Table {
         column("RULE", Style::Word, 0),
         column("MODE", Style::Word, 0),
         column("EFFECT", Style::Word, 2),
-        column("KEYS", Style::Text, 3),
+        column("ON", Style::Text, 3),
+        column("ENDS", Style::Word, 2),
         column("HITS", Style::Number, 0),
         column("ENFORCED", Style::Number, 1),
-        column("LAST HIT", Style::Text, 0),
+        column("LAST HIT", Style::Text, 4),
     ];
     Table { columns, rows: rows.collect() }
 }

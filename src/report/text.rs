@@ -1,10 +1,13 @@
 //! Numbers, times and callers in words, the same in the log, the tables and `top`.
 
-use super::{BigKey, Client, HotKey, Known, Rule, RuleHit, Status};
-use crate::{config::DEFAULT_ADMIN, detect::Certainty};
+use super::{BigKey, Change, Client, Group, HotKey, Known, Prober, Rule, RuleHit, Status};
+use crate::{
+    config::{DEFAULT_ADMIN, Mode},
+    detect::{Certainty, ProbeState},
+};
 use jiff::Timestamp;
 use serde::Serialize;
-use std::net::SocketAddr;
+use std::{collections::BTreeMap, net::SocketAddr};
 use unicode_width::{UnicodeWidthChar, UnicodeWidthStr};
 
 pub const UNKNOWN: &str = "-";
@@ -106,9 +109,9 @@ pub fn client_in_full(client: &Client) -> String {
     format!("{name}{} (user {}{library}, via {})", client.addr, client.user, client.instance)
 }
 
-/// A key's commands, the most used first.
-pub fn command_mix(key: &HotKey, limit: usize) -> String {
-    let mut commands: Vec<_> = key.commands.iter().collect();
+/// Commands with their shares, the most used first.
+pub fn command_mix(commands: &BTreeMap<String, u64>, limit: usize) -> String {
+    let (total, mut commands) = (commands.values().sum(), Vec::from_iter(commands));
     commands.sort_by_key(|(_, requests)| std::cmp::Reverse(**requests));
     if let [(only, _)] = commands[..] {
         return only.clone();
@@ -116,8 +119,45 @@ pub fn command_mix(key: &HotKey, limit: usize) -> String {
     let shares = commands
         .iter()
         .take(limit)
-        .map(|(name, requests)| format!("{name} {}", percent(**requests, key.requests)));
+        .map(|(name, requests)| format!("{name} {}", percent(**requests, total)));
     shares.collect::<Vec<_>>().join(", ")
+}
+
+pub fn key_in_db(key: &str, db: u32) -> String {
+    if db == 0 { format!("\"{key}\"") } else { format!("\"{key}\" in db {db}") }
+}
+
+/// As one word for a shell, whatever it holds.
+pub fn quoted(text: &str) -> String {
+    format!("'{}'", text.replace('\'', r"'\''"))
+}
+
+pub fn group(group: &Group) -> String {
+    let owner = group.owner.as_ref().map(|owner| format!(", owned by {owner}"));
+    format!("{}{}", group.name, owner.unwrap_or_default())
+}
+
+/// Elements a second, or a string's bytes. `None` for a key that is not known to change.
+pub fn growth(key: &BigKey) -> Option<String> {
+    let growth = key.growth.as_ref()?;
+    let pace =
+        growth.elements_per_second.or(growth.bytes_per_second).filter(|pace| *pace != 0.0)?;
+    let amount =
+        if growth.elements_per_second.is_some() { rate(pace.abs()) } else { bytes(pace.abs()) };
+    Some(format!("{}{amount}/s", if pace > 0.0 { '+' } else { '-' }))
+}
+
+pub fn next_level(key: &BigKey) -> Option<String> {
+    let growth = key.growth.as_ref()?;
+    Some(format!("{} in {}", word(growth.next_level?), span(growth.seconds_to_next_level?)))
+}
+
+pub fn ttl(key: &BigKey, now: Timestamp) -> String {
+    match (key.expires_at, key.has_ttl) {
+        (Some(at), _) => between(now, at),
+        (None, Some(_)) => "no TTL".into(),
+        (None, None) => UNKNOWN.into(),
+    }
 }
 
 fn qualified(text: Option<String>, known: Option<Known>) -> String {
@@ -149,8 +189,16 @@ pub fn big_key(key: &BigKey) -> String {
         .last_touch()
         .map(|touch| format!("; last {} by {}", touch.command, client(&touch.client)));
     let (level, key_type) = (word(key.level), word(key.key_type));
+    let memory = key.memory.map(|memory| format!("{} in memory", self::bytes(memory as f64)));
+    let no_ttl = (key.has_ttl == Some(false)).then(|| "has no TTL".into());
+    let owner = key.group.as_ref().map(|owner| format!("group {}", group(owner)));
+    let notes: String = [memory, growth(key), no_ttl, owner]
+        .into_iter()
+        .flatten()
+        .map(|note| format!("; {note}"))
+        .collect();
     format!(
-        "{level} key \"{}\" in db {}: {key_type} of {size}{}",
+        "{level} key \"{}\" in db {}: {key_type} of {size}{notes}{}",
         key.key,
         key.db,
         touch.unwrap_or_default()
@@ -158,11 +206,82 @@ pub fn big_key(key: &BigKey) -> String {
 }
 
 pub fn rule(rule: &Rule) -> String {
-    format!("rule {} ({}): {} on {}", rule.name, word(rule.mode), rule.effect, rule_keys(rule))
+    let until = rule.expires_at.map(|end| format!(" until {end:.0}")).unwrap_or_default();
+    format!(
+        "rule {} ({}): {} on {}{until}",
+        rule.name,
+        word(rule.mode),
+        rule.effect,
+        rule_scope(rule)
+    )
 }
 
-pub fn rule_keys(rule: &Rule) -> String {
-    rule.keys.as_ref().map_or("every key".into(), |patterns| patterns.join(" "))
+/// What a rule matches.
+pub fn rule_scope(rule: &Rule) -> String {
+    let db = rule.db.as_ref().map(|db| db.iter().map(u32::to_string).collect());
+    let keys = match (&rule.keys, &rule.commands) {
+        (Some(keys), Some(commands)) => format!("{} of {}", commands.join(" "), keys.join(" ")),
+        (Some(only), None) | (None, Some(only)) => only.join(" "),
+        (None, None) => "every key".into(),
+    };
+    let limits = [("except", &rule.except), ("from", &rule.clients), ("in db", &db)];
+    let limits = limits
+        .into_iter()
+        .filter_map(|(word, list)| Some(format!(" {word} {}", list.as_ref()?.join(" "))));
+    [keys].into_iter().chain(limits).collect()
+}
+
+pub fn mode(rule: &Rule, is_paused: bool) -> String {
+    if is_paused && rule.mode == Mode::Enforce { "paused".into() } else { word(rule.mode) }
+}
+
+pub fn weakness(rule: &Rule) -> Option<String> {
+    Some(format!("rule {} is weakened: {}", rule.name, rule.weakened.as_ref()?))
+}
+
+pub fn change(change: &Change) -> String {
+    let subject = change.rule.as_ref().map_or("all enforcement".into(), rule);
+    let by = change.by.as_ref().map(|by| format!(", by {by}")).unwrap_or_default();
+    let reason = change.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+    format!("{} {subject}{by}{reason}", word(change.action))
+}
+
+/// What the prober lacks, which a user can give it.
+pub fn probe_trouble(prober: &Prober) -> Option<String> {
+    match prober.state {
+        ProbeState::NeedsLogin => Some(format!("cannot log in ({})", prober.cause.as_ref()?)),
+        ProbeState::Off => None,
+        _ if !prober.forbidden.is_empty() => {
+            Some(format!("may not run {}", prober.forbidden.join(", ")))
+        }
+        _ => prober.lacks_keys.then(|| "may not read every key".into()),
+    }
+}
+
+pub fn prober(prober: &Prober) -> String {
+    let state = match prober.state {
+        ProbeState::Off => return "off".into(),
+        ProbeState::BackingOff => "backing off, since Redis was slow".into(),
+        ProbeState::Unreachable => "cannot reach the upstream".into(),
+        state => probe_trouble(prober).unwrap_or_else(|| word(state)),
+    };
+    format!(
+        "{state}; {} probed, at most {} a second",
+        plural(prober.keys_probed, "key"),
+        count(prober.rate as u64)
+    )
+}
+
+/// What anyone who looks at the rules has to know first.
+pub fn alarms(paused_since: Option<Timestamp>, config_error: Option<&String>) -> Vec<String> {
+    let paused = paused_since.map(|since| {
+        format!(
+            "Rules are PAUSED since {since:.0}: nothing is refused until `respguard rule resume`."
+        )
+    });
+    let bad_file = config_error
+        .map(|error| format!("The config file is NOT in force, and the old rules stay: {error}"));
+    paused.into_iter().chain(bad_file).collect()
 }
 
 /// What to add to a command so that it reaches this admin address.
@@ -172,7 +291,11 @@ pub fn admin_flag(admin: SocketAddr) -> String {
 
 pub fn hit(hit: &RuleHit) -> String {
     let key = hit.key.as_ref().map(|key| format!(" \"{key}\"")).unwrap_or_default();
-    let size = hit.bytes.map(|size| format!(" ({})", bytes(size as f64))).unwrap_or_default();
+    let size = hit
+        .bytes
+        .map(|size| bytes(size as f64))
+        .or(hit.elements.map(|elements| plural(elements, "element")));
+    let size = size.map(|size| format!(" ({size})")).unwrap_or_default();
     format!("{}{key}{size} by {}", hit.command, client(&hit.client))
 }
 

@@ -5,8 +5,8 @@
 //! The client is still read meanwhile: a close must be noticed, and a client that writes its whole
 //! pipeline first must not be stalled. So every reason to wait has a safe way to go on without.
 
-use super::{Context, Pairing, Session, lane::Gate};
-use crate::command::Control;
+use super::{Context, Pairing, Session, inquest::Inquest, lane::Gate};
+use crate::{command::Control, detect::Micros, policy::Kind};
 use bytes::{Buf, BytesMut};
 
 /// The backlog at which waiting is given up.
@@ -23,8 +23,13 @@ pub struct Barrier {
     pub follows_prefix: bool,
     /// Set while the backlog is being let go: no request in it may wait.
     pub is_abandoned: bool,
-    /// How many questions the waiting request has had.
+    /// The last request may change who the caller is, or the database.
+    pub follows_new_identity: bool,
+    /// How many questions about its rights the waiting request has had.
     questions: u8,
+    /// The waiting request's questions about its keys, which have a deadline.
+    pub inquest: Option<Box<Inquest>>,
+    pub shuns_prober_until: Micros,
 }
 
 impl Barrier {
@@ -32,6 +37,11 @@ impl Barrier {
     pub fn take_question(&mut self) -> bool {
         self.questions = self.questions.saturating_add(1);
         self.questions <= MAX_QUESTIONS
+    }
+
+    /// Whether the waiting request's questions were answered with NOAUTH.
+    pub fn is_stranger(&self) -> bool {
+        self.inquest.as_ref().is_some_and(|inquest| inquest.is_stranger)
     }
 
     #[inline(always)]
@@ -62,21 +72,37 @@ impl Session {
         self.barrier.is_abandoned = false;
     }
 
-    /// Whether the request that just ended may go now. If not, it has been moved to the lane.
+    /// Whether the fate of the request that just ended is settled. If not, it has been moved to the lane.
     pub(super) fn clear_barrier(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
-        let may_go = match self.call.spec().control {
-            Some(Control::Auth) => self.clear_login(cx),
-            Some(Control::Hello) if self.fifo.open_args().has("AUTH") => self.clear_login(cx),
-            Some(Control::Multi) => self.clear_transaction(gate, cx),
-            None if self.is_delete() => self.clear_delete(gate, cx),
-            _ => true,
-        };
+        let spec = self.call.spec();
+        let may_go = self.judge(gate, cx)
+            && match spec.control {
+                _ if self.guard.refuses() => true,
+                Some(Control::Auth) => self.clear_login(cx),
+                Some(Control::Hello) if self.fifo.open_args().has("AUTH") => self.clear_login(cx),
+                Some(Control::Multi) => self.clear_transaction(gate, cx),
+                None if !cx.policy.concerns(spec).has(Kind::Rewrite) => true,
+                None if spec.flushes() => self.clear_flush(gate, cx),
+                None => self.clear_delete(gate, cx),
+                _ => true,
+            };
         if may_go {
             self.barrier.questions = 0;
         } else {
             gate.hold(&mut self.to_upstream);
         }
         may_go
+    }
+
+    /// Whether the next request has to wait, unread, until it is known whose it is.
+    #[inline(always)]
+    pub(super) fn awaits_identity(&self, cx: &Context) -> bool {
+        self.barrier.follows_new_identity
+            && cx.policy.tells_callers_apart()
+            && !self.fifo.is_settled()
+            && self.pairing == Pairing::Paired
+            && self.framer.is_between_requests()
+            && !self.barrier.is_abandoned
     }
 
     /// Whether a question or a reply of our own would be safe at this point of the stream.
@@ -100,10 +126,12 @@ impl Session {
     }
 
     pub(super) fn retry_barrier(&mut self, cx: &mut Context) {
-        // Everything that is waited for settles the FIFO.
-        let may_go = self.fifo.is_settled() || self.barrier.is_abandoned;
+        // Every reply that is waited for settles the FIFO.
+        let is_time = self.wake_at().is_some_and(|moment| moment <= cx.now);
+        let may_go = self.fifo.is_settled() || self.barrier.is_abandoned || is_time;
         let Some(mut backlog) = self.barrier.backlog.take_if(|_| may_go) else { return };
         let mut waiting_at = Some(0);
+        self.mirror.rescope(cx.policy);
         if self.dispatch(&mut Gate::new(&backlog), cx) {
             let output;
             (output, waiting_at) = self.read_requests(&backlog, cx);

@@ -25,6 +25,8 @@ pub struct Call {
     keyed_wire: u64,
     /// Some keys were counted and dropped because there were too many to keep.
     pub spilled: bool,
+    /// A rule in shadow wants to see the reply.
+    pub awaits_reply: bool,
 }
 
 impl Default for Call {
@@ -42,6 +44,7 @@ impl Default for Call {
             wire: 0,
             keyed_wire: 0,
             spilled: false,
+            awaits_reply: false,
         }
     }
 }
@@ -50,7 +53,7 @@ impl Call {
     /// Makes ready for the next request.
     #[inline(always)]
     pub fn reset(&mut self) {
-        self.named = None;
+        (self.named, self.awaits_reply) = (None, false);
         (self.keys, self.values, self.words) = (0, 0, 0);
         (self.weight, self.wire, self.keyed_wire, self.spilled) = (0, 0, 0, false);
     }
@@ -108,9 +111,9 @@ impl Call {
     }
 
     /// The keys that the values being read go to: the last one, or all of a script's.
-    pub fn targets<'a>(&self, fifo: &'a Fifo) -> impl Iterator<Item = &'a [u8]> + Clone + use<'a> {
+    pub fn targets<'a>(&self, fifo: &'a Fifo) -> Args<'a> {
         let is_joint = self.spec().values == Values::ScriptArgs || self.keys == 0;
-        Args(&fifo.open_args().0[if is_joint { 0 } else { self.last_key_at }..]).keys()
+        Args(&fifo.open_args().0[if is_joint { 0 } else { self.last_key_at }..])
     }
 
     #[inline(always)]
@@ -118,6 +121,7 @@ impl Call {
         let mut entry = Entry::new(origin, self.spec(), now);
         (entry.keys, entry.values) = (self.keys, self.values);
         (entry.wire, entry.keyed_wire) = (self.wire, self.keyed_wire);
+        entry.awaits_reply = self.awaits_reply;
         entry
     }
 

@@ -5,7 +5,7 @@
 //! the session stops pairing.
 
 use crate::{
-    command::{Args, Catalog, Spec},
+    command::{Args, Catalog, KeyType, Spec},
     detect::{Micros, Request},
 };
 use std::collections::VecDeque;
@@ -37,6 +37,12 @@ pub enum Origin {
 pub enum Question {
     MayDel,
     MayUnlink,
+    /// These two are about the key in the entry's record.
+    Length(KeyType),
+    Memory(KeyType),
+    /// How many elements there are in a range, or with a name.
+    Count,
+    Login,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -50,6 +56,8 @@ pub struct Entry {
     /// How many values it brought; for a subscription, how many channels it names.
     pub values: u32,
     pub counted: bool,
+    /// A rule in shadow wants to see its reply.
+    pub awaits_reply: bool,
     /// Forwarded, not yet counted, and with one key, in its first record.
     is_plain: bool,
     /// That key's hash.
@@ -69,6 +77,7 @@ impl Entry {
             keys: 0,
             values: 0,
             counted: false,
+            awaits_reply: false,
             is_plain: false,
             hash: 0,
             record_bytes: 0,
@@ -77,8 +86,8 @@ impl Entry {
 
     #[inline(always)]
     pub fn request<'a>(&self, args: Args<'a>) -> Request<'a> {
-        let Self { spec, keys, values, wire, keyed_wire, counted, .. } = *self;
-        Request { spec, args, keys, values, wire, keyed_wire, counted }
+        let Self { spec, sent, keys, values, wire, keyed_wire, counted, .. } = *self;
+        Request { spec, args, sent, keys, values, wire, keyed_wire, counted }
     }
 
     /// Whether the connection's state is in doubt until its reply comes.
@@ -166,9 +175,15 @@ impl Fifo {
         self.push_open(entry);
     }
 
-    /// Adds an entry without records, ahead of the request being read.
+    /// Adds an entry with these bytes, ahead of the request being read.
+    pub fn push_ahead(&mut self, entry: Entry, bytes: &[u8]) {
+        self.records.splice(self.open..self.open, bytes.iter().copied());
+        self.open += bytes.len();
+        self.push_bare(Entry { record_bytes: bytes.len() as u32, ..entry });
+    }
+
     #[inline(always)]
-    pub fn push_bare(&mut self, entry: Entry) {
+    fn push_bare(&mut self, entry: Entry) {
         self.unsettling += usize::from(entry.unsettles());
         self.entries.push_back(entry);
     }

@@ -1,27 +1,24 @@
-//! Write limits: weighs a request as it arrives, holds it while it might be refused, and refuses.
+//! Keeps what the rules find in a request, holds it while it might be refused, and refuses it.
 //!
 //! Sent bytes cannot be recalled, so no byte of a request leaves while a later argument could still
-//! put it over a limit. Once it is over, the rest is dropped as it comes.
+//! put it in breach of a rule. Once it is, the rest is dropped as it comes.
 
 use super::{
     Context, Intake, Pairing, Session,
     call::Call,
-    fifo::{Entry, Fifo, Origin},
+    fifo::{Entry, Origin},
     lane::Gate,
 };
 use crate::{
-    command::{Catalog, Values},
-    config::Size,
-    policy::Policy,
+    command::Catalog,
+    config::RuleEffect,
+    policy::{Armed, Breach, Kind, MAX_HELD},
     resp::{encode_command, encode_error},
 };
 use std::sync::{
     Arc,
     atomic::{AtomicUsize, Ordering::Relaxed},
 };
-
-/// The most that is held of one request, and of all those whose clients may not be logged in.
-pub const MAX_HELD: usize = 64 << 20;
 
 /// The default of `proto-max-bulk-len`.
 const SERVER_MAX_BULK: u64 = 512 << 20;
@@ -37,35 +34,33 @@ const MAX_LOCAL_BACKLOG: usize = 64 << 10;
 
 /// What the rules make of the request being read.
 #[derive(Default)]
-pub struct Guard(Option<Box<Findings>>);
+pub struct Guard {
+    findings: Option<Box<Findings>>,
+    /// Bytes have gone upstream, so the request can no longer be changed.
+    pub is_released: bool,
+    pub is_judged: bool,
+}
 
 #[derive(Default)]
 struct Findings {
     hits: Vec<Hit>,
-    /// Bytes have gone upstream, so the request can no longer be changed.
-    released: bool,
     lease: Option<Lease>,
 }
 
-struct Hit {
-    rule: usize,
+pub struct Hit {
+    rule: Arc<Armed>,
     enforced: bool,
     key: Option<Box<[u8]>>,
-    /// Which of the request's keys was weighed.
+    /// How many of the request's keys had been read.
     key_count: u32,
-    excess: Excess,
+    breach: Breach,
 }
 
-enum Excess {
-    Write {
-        bytes: u64,
-        limit: u64,
-    },
-    /// The request had to be held to be judged, and could not be.
-    Held {
-        bytes: u64,
-        as_stranger: bool,
-    },
+impl Hit {
+    pub fn new(rule: &Arc<Armed>, call: &Call, key: Option<&[u8]>, breach: Breach) -> Self {
+        let enforced = rule.is_enforced_on(call.spec(), call.keys);
+        Self { rule: rule.clone(), enforced, key: key.map(Box::from), key_count: call.keys, breach }
+    }
 }
 
 /// A share of the memory that strangers may tie up, returned on drop.
@@ -91,94 +86,150 @@ impl Drop for Lease {
 impl Guard {
     #[inline(always)]
     pub fn is_clear(&self) -> bool {
-        self.0.is_none()
+        self.findings.is_none() && !self.is_released
     }
 
     pub fn refuses(&self) -> bool {
         self.refusal().is_some()
     }
 
-    pub fn is_released(&self) -> bool {
-        self.0.as_ref().is_some_and(|findings| findings.released)
+    pub fn has_hit(&self, rule: &Armed) -> bool {
+        self.hits().any(|hit| hit.rule.id == rule.id)
     }
 
-    /// Judges what the last key has been brought so far.
-    #[inline(always)]
-    pub fn weigh(&mut self, call: &Call, fifo: &Fifo, policy: &Policy) {
-        if call.weight > policy.lowest_limit() {
-            self.weigh_heavy(call, fifo, policy);
-        }
-    }
-
-    fn weigh_heavy(&mut self, call: &Call, fifo: &Fifo, policy: &Policy) {
-        for limit in policy.limits(call.targets(fifo)).filter(|limit| call.weight > limit.bytes) {
-            let findings = self.findings();
-            let excess = Excess::Write { bytes: call.weight, limit: limit.bytes };
-            match findings.hits.iter_mut().find(|hit| hit.rule == limit.rule) {
-                Some(hit) if hit.key_count == call.keys => hit.excess = excess,
-                Some(_) => {}
-                None => findings.hits.push(Hit {
-                    rule: limit.rule,
-                    enforced: limit.enforced && !findings.released,
-                    key: limit.key.map(Box::from),
-                    key_count: call.keys,
-                    excess,
-                }),
+    /// Keeps one hit for each rule: the first key's, as it stood last.
+    pub fn note(&mut self, mut hit: Hit) {
+        hit.enforced &= !self.is_released;
+        let hits = &mut self.findings().hits;
+        match hits.iter_mut().find(|known| known.rule.id == hit.rule.id) {
+            Some(known) if known.key_count == hit.key_count && known.key == hit.key => {
+                known.breach = hit.breach
             }
+            Some(known) if hit.enforced && !known.enforced => *known = hit,
+            Some(_) => {}
+            None => hits.push(hit),
         }
     }
 
     fn findings(&mut self) -> &mut Findings {
-        self.0.get_or_insert_default()
+        self.findings.get_or_insert_default()
+    }
+
+    fn end_lease(&mut self) {
+        self.findings.iter_mut().for_each(|findings| findings.lease = None);
     }
 
     fn hits(&self) -> impl Iterator<Item = &Hit> {
-        self.0.iter().flat_map(|findings| &findings.hits)
+        self.findings.iter().flat_map(|findings| &findings.hits)
     }
 
     /// Of several enforced rules, the first in the policy is the one that refuses.
     fn refusal(&self) -> Option<&Hit> {
-        self.hits().filter(|hit| hit.enforced).min_by_key(|hit| hit.rule)
+        self.hits().filter(|hit| hit.enforced).min_by_key(|hit| hit.rule.place)
     }
 }
 
 impl Session {
+    /// Judges what the last key has been brought so far.
+    #[inline(always)]
+    pub(super) fn weigh(&mut self, cx: &Context) {
+        if self.call.weight > cx.policy.lowest_write_limit() {
+            self.weigh_heavy(cx);
+        }
+    }
+
+    fn weigh_heavy(&mut self, cx: &Context) {
+        let (call, bytes) = (&self.call, self.call.weight);
+        for (rule, key) in cx.policy.matches(
+            &self.mirror.scope,
+            call.spec(),
+            Kind::Write,
+            call.targets(&self.fifo).keys(),
+        ) {
+            if let Some(limit) = rule.write_limit().filter(|limit| bytes > *limit) {
+                self.guard.note(Hit::new(rule, call, key, Breach::Write { bytes, limit }));
+            }
+        }
+    }
+
     /// Decides what becomes of the start of a request when the input ends within it.
     pub(super) fn steer_unfinished(&mut self, gate: &mut Gate, cx: &mut Context) {
-        let policy = &cx.shared.policy;
-        if !policy.refuses() && !policy.unlinks() || self.guard.is_released() {
+        if self.guard.is_released {
             return;
         }
-        self.guard.weigh(&self.call, &self.fifo, policy);
-        let declared = self.call.wire.saturating_add(self.framer.bytes_owed());
-        let must_hold = if self.guard.refuses() {
-            false
-        } else if let Some(rule) = self.rule_that_may_refuse(policy) {
-            self.make_room(rule, declared, cx);
-            true
-        } else {
-            let may_be_rewritten =
-                self.is_delete() && policy.unlinks() && declared <= MAX_HELD_DELETE as u64;
-            self.call.named.is_none()
-                || (may_be_rewritten && self.may_hold(self.call.wire as usize, cx))
-        };
+        self.weigh(cx);
+        let must_hold = !self.guard.refuses() && cx.policy.enforces() && self.must_hold(gate, cx);
         if self.guard.refuses() {
-            self.guard.findings().lease = None;
+            self.guard.end_lease();
             gate.discard(&mut self.to_upstream);
             self.reject_impossible_length(cx);
         } else if must_hold {
             gate.hold(&mut self.to_upstream);
         } else {
-            let findings = self.guard.findings();
-            (findings.released, findings.lease) = (true, None);
+            self.guard.end_lease();
+            self.guard.is_released = true;
             gate.pass(&mut self.to_upstream);
         }
     }
 
+    /// Whether the unfinished request could yet be refused or rewritten. If it is too long to hold,
+    /// it is judged now, by what has been read.
+    fn must_hold(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
+        let Some(spec) = self.call.named else { return true };
+        let declared = self.call.wire.saturating_add(self.framer.bytes_owed());
+        let is_too_long = declared > MAX_HELD as u64;
+        let may_bring_more = self.call.layout.expects_values();
+        let weighing = self.rules_in_wait(Kind::Write, cx).next().filter(|_| may_bring_more);
+        let waiting = [Kind::Call, Kind::Size].map(|kind| self.rules_in_wait(kind, cx).next());
+        if weighing.is_none() && waiting.iter().all(Option::is_none) {
+            let may_rewrite =
+                cx.policy.enforced(&self.mirror.scope, spec, Kind::Rewrite).next().is_some();
+            return may_rewrite
+                && declared <= MAX_HELD_DELETE as u64
+                && self.may_hold(self.call.wire as usize, cx);
+        }
+        if !is_too_long && self.may_hold(self.call.wire as usize, cx) {
+            return true;
+        }
+        // These two must not be got round by length. Any other rule lets go what it cannot judge.
+        let denying =
+            self.rules_in_wait(Kind::Call, cx).find(|rule| rule.effect == RuleEffect::Deny);
+        if let Some(rule) = weighing.or(denying.filter(|_| self.call.layout.expects_keys())) {
+            let breach = Breach::Held { bytes: declared, as_stranger: !is_too_long };
+            let hit =
+                Hit::new(rule, &self.call, self.call.targets(&self.fifo).keys().next(), breach);
+            self.guard.note(Hit { enforced: true, key_count: u32::MAX, ..hit });
+        }
+        let was_abandoned = std::mem::replace(&mut self.barrier.is_abandoned, true);
+        self.judge(gate, cx);
+        self.barrier.is_abandoned = was_abandoned;
+        false
+    }
+
+    /// The enforced rules of a kind that match the unfinished request, or could by a later key.
+    fn rules_in_wait<'a>(
+        &self,
+        kind: Kind,
+        cx: &Context<'a>,
+    ) -> impl Iterator<Item = &'a Arc<Armed>> + use<'a> {
+        let (call, scope, policy) = (&self.call, &self.mirror.scope, cx.policy);
+        let rules: Vec<_> = if call.layout.expects_keys() {
+            policy.enforced(scope, call.spec(), kind).collect()
+        } else {
+            let keys =
+                if kind == Kind::Write { call.targets(&self.fifo) } else { self.fifo.open_args() };
+            let matches = policy.matches(scope, call.spec(), kind, keys.keys());
+            let enforced =
+                matches.into_iter().filter(|(rule, _)| rule.is_enforced_on(call.spec(), call.keys));
+            enforced.map(|(rule, _)| &policy.rules()[rule.place]).collect()
+        };
+        rules.into_iter()
+    }
+
     /// Answers the request that just ended with its refusal.
     pub(super) fn refuse(&mut self, gate: &mut Gate, cx: &mut Context) {
-        let Some(refusal) = self.guard.refusal() else { return };
-        let message = self.word_refusal(refusal, &cx.shared.policy);
+        let Some(Hit { rule, breach, .. }) = self.guard.refusal() else { return };
+        let message = breach.refusal(&rule.name, self.call.spec(), self.mirror.logged_in);
         gate.discard(&mut self.to_upstream);
         self.count_hits(cx);
         let request = self.call.entry(Origin::Forwarded, cx.now).request(self.fifo.open_args());
@@ -205,15 +256,14 @@ impl Session {
     }
 
     pub(super) fn count_hits(&mut self, cx: &mut Context) {
-        for hit in self.guard.hits() {
-            let (Excess::Write { bytes, .. } | Excess::Held { bytes, .. }) = hit.excess;
+        for Hit { rule, enforced, key, breach, .. } in self.guard.hits() {
             let mut observer = self.mirror.at_request(cx);
             observer.rule_hit(
-                hit.rule,
-                hit.enforced,
+                rule.id,
+                *enforced,
                 self.call.spec(),
-                hit.key.as_deref(),
-                Some(bytes),
+                key.as_deref(),
+                breach.measured(),
             );
         }
     }
@@ -230,63 +280,11 @@ impl Session {
         }
     }
 
-    fn rule_that_may_refuse(&self, policy: &Policy) -> Option<usize> {
-        let layout = &self.call.layout;
-        if self.call.spec().values == Values::None || !layout.expects_values() {
-            return None;
-        }
-        let current = policy.limits(self.call.targets(&self.fifo)).find(|limit| limit.enforced);
-        let later = || policy.first_refusing_rule().filter(|_| layout.expects_keys());
-        current.map(|limit| limit.rule).or_else(later)
-    }
-
     /// Whether this much may be held until the current request goes. Strangers share one allowance.
     pub(super) fn may_hold(&mut self, bytes: usize, cx: &Context) -> bool {
         let new_lease = || Lease { total: cx.shared.held_for_strangers.clone(), bytes: 0 };
         self.mirror.logged_in
             || bytes <= HELD_FOR_ANYONE
             || self.guard.findings().lease.get_or_insert_with(new_lease).grow_to(bytes)
-    }
-
-    /// Refuses the request if it is too long to hold.
-    fn make_room(&mut self, rule: usize, declared: u64, cx: &Context) {
-        let is_too_long = declared > MAX_HELD as u64;
-        if is_too_long || !self.may_hold(self.call.wire as usize, cx) {
-            let hits = &mut self.guard.findings().hits;
-            hits.retain(|hit| hit.rule != rule);
-            hits.push(Hit {
-                rule,
-                enforced: true,
-                key: self.call.targets(&self.fifo).next().map(Box::from),
-                key_count: u32::MAX,
-                excess: Excess::Held { bytes: declared, as_stranger: !is_too_long },
-            });
-        }
-    }
-
-    /// An opaque client sees only the first 128 bytes, so the facts come first.
-    fn word_refusal(&self, refusal: &Hit, policy: &Policy) -> String {
-        let rule = &policy.rules()[refusal.rule].name;
-        let command = self.call.spec().name;
-        let cap = Size(MAX_HELD as u64);
-        let reason = match refusal.excess {
-            Excess::Write { bytes, limit } => format!(
-                "{bytes} bytes is over the limit of {limit} ({}) for one key. Compress or split the value",
-                Size(limit)
-            ),
-            Excess::Held { bytes, as_stranger: false } => {
-                format!(
-                    "{bytes} bytes is over the {cap} that can be held for checking. Send smaller batches"
-                )
-            }
-            Excess::Held { as_stranger: true, .. } => {
-                format!(
-                    "over {cap} is being held for clients that have not logged in. Send AUTH or PING first"
-                )
-            }
-        };
-        format!(
-            "GUARD rule {rule} refused {command}: {reason}; nothing was written, so any old value stays"
-        )
     }
 }

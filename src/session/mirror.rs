@@ -4,6 +4,7 @@ use super::{Context, subscriptions::Subscriptions};
 use crate::{
     command::{Args, Control},
     detect::{Caller, CallerIndex, Observer, Tally},
+    policy::{Policy, RuleSet},
     resp::is_option,
 };
 use std::sync::Arc;
@@ -15,7 +16,11 @@ pub struct Mirror {
     pub asked_db: u32,
     /// The server has run a command that it refuses to strangers.
     pub logged_in: bool,
+    /// It has been counted against a rate.
+    pub was_charged: bool,
     pub in_multi: bool,
+    /// The newest request is in a transaction, if every MULTI before it succeeds.
+    pub asked_multi: bool,
     watching: bool,
     pub resp3: bool,
     /// Tracking was asked for, so a push may be pending at any time.
@@ -25,6 +30,10 @@ pub struct Mirror {
     caller_index: CallerIndex,
     /// The tally that `caller_index` is good for.
     enrolled_in: u64,
+    /// The rules for this caller and the newest request's database.
+    pub scope: RuleSet,
+    /// The policy and the database that `scope` is good for.
+    scoped_for: (u64, u32),
 }
 
 impl Mirror {
@@ -33,7 +42,9 @@ impl Mirror {
             db: 0,
             asked_db: 0,
             logged_in: false,
+            was_charged: false,
             in_multi: false,
+            asked_multi: false,
             watching: false,
             resp3: false,
             may_get_pushes: false,
@@ -41,6 +52,8 @@ impl Mirror {
             caller: Arc::new(caller),
             caller_index: CallerIndex::UNLISTED,
             enrolled_in: 0,
+            scope: RuleSet::default(),
+            scoped_for: (0, 0),
         }
     }
 
@@ -55,11 +68,20 @@ impl Mirror {
         }
     }
 
+    #[inline(always)]
+    pub fn rescope(&mut self, policy: &Policy) {
+        let now_for = (policy.generation(), self.asked_db);
+        if self.scoped_for != now_for {
+            (self.scoped_for, self.scope) = (now_for, policy.scope(&self.caller, self.asked_db));
+        }
+    }
+
     /// An observer for the request whose reply has come.
     #[inline(always)]
     pub fn at_reply<'a>(&'a self, cx: &'a mut Context) -> Observer<'a> {
         Observer {
             table: &cx.shared.keys,
+            floor: cx.shared.keys.floor(),
             tally: cx.tally,
             now: cx.now,
             db: self.db,
@@ -77,7 +99,9 @@ impl Mirror {
     pub fn asked(&mut self, control: Control, args: Args) {
         match control {
             Control::Select => self.asked_db = database(args).unwrap_or(self.asked_db),
-            Control::Reset => self.asked_db = 0,
+            Control::Reset => (self.asked_db, self.asked_multi) = (0, false),
+            Control::Multi => self.asked_multi = true,
+            Control::Exec | Control::Discard => self.asked_multi = false,
             Control::Client if is_option(args.word(0), "TRACKING") => self.may_get_pushes = true,
             _ => {}
         }
@@ -103,10 +127,12 @@ impl Mirror {
             },
             _ if !succeeded => {}
             _ if is_subcommand("SETNAME") => self.edit_caller().name = args.word(1).into(),
-            Control::Select => self.db = database(args).unwrap_or(self.db),
+            Control::Select => {
+                (self.db, self.logged_in) = (database(args).unwrap_or(self.db), true)
+            }
             Control::Auth => self.log_in(args.word(0)),
             Control::Hello => self.greet(args),
-            Control::Multi => self.in_multi = true,
+            Control::Multi => (self.in_multi, self.logged_in) = (true, true),
             Control::Discard => (self.in_multi, self.watching) = (false, false),
             Control::Watch => self.watching = true,
             Control::Unwatch => self.watching = false,
@@ -114,9 +140,9 @@ impl Mirror {
             Control::Reset => {
                 let caller =
                     Caller { name: Box::default(), user: Box::default(), ..(*self.caller).clone() };
-                let Self { asked_db, may_get_pushes, .. } = *self;
-                // A later request may have asked for either.
-                *self = Self { asked_db, may_get_pushes, ..Self::new(caller) };
+                let Self { asked_db, asked_multi, may_get_pushes, .. } = *self;
+                // A later request may have asked for any of these.
+                *self = Self { asked_db, asked_multi, may_get_pushes, ..Self::new(caller) };
             }
             _ => {}
         }
@@ -151,7 +177,7 @@ impl Mirror {
     }
 
     fn edit_caller(&mut self) -> &mut Caller {
-        self.enrolled_in = 0;
+        (self.enrolled_in, self.scoped_for) = (0, (0, 0));
         Arc::make_mut(&mut self.caller)
     }
 }

@@ -8,20 +8,21 @@ mod barrier;
 mod call;
 mod fifo;
 mod guard;
+mod inquest;
+mod judge;
 mod lane;
 mod mirror;
 mod replies;
 mod requests;
+mod sizing;
 mod subscriptions;
 mod unlink;
 
-pub use guard::MAX_HELD;
-
 use crate::{
     command::Catalog,
-    detect::{Caller, KeyTable, Micros, Tally},
+    detect::{Caller, Inquiries, KeyTable, Micros, Tally},
     key::KeyHasher,
-    policy::Policy,
+    policy::{Policy, Rates},
     resp::RequestFramer,
 };
 use bytes::BytesMut;
@@ -36,8 +37,9 @@ use std::{
 /// What all sessions of a proxy have in common.
 pub struct Shared {
     pub catalog: Catalog,
-    pub policy: Policy,
     pub keys: KeyTable,
+    pub inquiries: Inquiries,
+    rates: Rates,
     /// Counts changes to users' rights, each of which outdates what sessions know about UNLINK.
     acl_changes: AtomicU64,
     /// Bytes held for clients that are not known to be logged in.
@@ -45,11 +47,12 @@ pub struct Shared {
 }
 
 impl Shared {
-    pub fn new(policy: Policy, hasher: KeyHasher) -> Self {
+    pub fn new(hasher: KeyHasher, inquiries: Inquiries) -> Self {
         Self {
             catalog: Catalog::default(),
-            policy,
             keys: KeyTable::new(hasher),
+            inquiries,
+            rates: Rates::default(),
             acl_changes: AtomicU64::new(0),
             held_for_strangers: Arc::default(),
         }
@@ -59,6 +62,7 @@ impl Shared {
 /// The world, for the length of one call into a session.
 pub struct Context<'a> {
     pub shared: &'a Shared,
+    pub policy: &'a Policy,
     pub tally: &'a mut Tally,
     pub now: Micros,
 }
@@ -146,6 +150,19 @@ impl Session {
             }
         }
         output
+    }
+
+    /// When [`Self::time_passed`] is due, if a request waits with a deadline.
+    #[inline]
+    pub fn wake_at(&self) -> Option<Micros> {
+        self.barrier.inquest.as_ref().map(|inquest| inquest.wake_at())
+    }
+
+    /// Lets a waiting request go on. What comes of it is left in the outboxes.
+    pub fn time_passed(&mut self, cx: &mut Context) {
+        self.mirror.enrol(cx.tally);
+        self.retry_barrier(cx);
+        self.answer_locally(cx);
     }
 
     /// The client will send no more. Lets go of what was held back, so that the close can follow.

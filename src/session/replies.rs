@@ -26,6 +26,17 @@ pub struct Replies {
     split: Option<(Open, Parts)>,
 }
 
+impl Replies {
+    /// The start of the value just read, if that was wanted.
+    pub fn text(&self) -> &[u8] {
+        self.framer.text()
+    }
+
+    pub fn oldest_queued(&self) -> Option<&Entry> {
+        self.queued.front()
+    }
+}
+
 /// An aggregate whose children are being read.
 struct Open {
     whole: Reply,
@@ -243,7 +254,12 @@ impl Session {
             && reply.bytes() == b"QUEUED".len() as u64;
         match entry.origin {
             Origin::Forwarded | Origin::Unmeasured if is_queued => return self.queue(entry, cx),
-            Origin::Forwarded => return self.settle(reply, cx),
+            Origin::Forwarded => {
+                if entry.awaits_reply && !is_in_exec {
+                    self.judge_reply(&entry, reply, cx);
+                }
+                return self.settle(reply, cx);
+            }
             Origin::Unmeasured => {}
             // Before a login, Valkey's NOAUTH comes first. The client should see that.
             Origin::StandIn
@@ -254,7 +270,7 @@ impl Session {
             }
             Origin::StandIn => gate.pass(&mut self.to_client),
             Origin::Internal(question) => {
-                self.unlink.answered(question, error, cx.now);
+                self.take_answer(question, &entry, reply, cx);
                 gate.discard(&mut self.to_client);
             }
             Origin::Local => return self.go_opaque(cx),
@@ -285,7 +301,10 @@ impl Session {
         fifo.pop();
         if !self.mirror.in_multi {
             self.drop_transaction(cx);
-            if self.fifo.is_settled() && self.pairing == Pairing::Paired {
+        }
+        if self.fifo.is_settled() && self.pairing == Pairing::Paired {
+            self.mirror.asked_multi = self.mirror.in_multi;
+            if !self.mirror.in_multi {
                 self.mirror.asked_db = self.mirror.db;
             }
         }

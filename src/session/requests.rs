@@ -1,13 +1,15 @@
 //! The client's direction: reads each request, and forwards it or hands it to a guard.
 
 use super::{
-    Context, Intake, Pairing, Session, Shared,
+    Context, Intake, Pairing, Session,
     fifo::{Entry, Origin},
+    judge::lets_pass,
     lane::Gate,
 };
 use crate::{
-    command::{Args, Control, Effect, MAX_WORDS, Plain, Role},
+    command::{Args, Control, MAX_WORDS, Plain, Role},
     key::MAX_NAME,
+    policy::Kind,
     resp::{Arg, Begin, Malformed, is_option, short_header, whole_string},
 };
 use std::sync::atomic::Ordering::Relaxed;
@@ -31,9 +33,13 @@ impl Session {
     ) -> (&'a [u8], Option<usize>) {
         let mut gate = Gate::new(input);
         while self.intake == Intake::Framed {
+            self.mirror.rescope(cx.policy);
             gate.skip_to(self.read_plain_requests(gate.unread(), cx));
             if gate.unread().is_empty() {
                 break;
+            }
+            if self.awaits_identity(cx) {
+                return (gate.finish(&mut self.to_upstream), Some(gate.at));
             }
             let progress = self.read_request(input, &mut gate.at, cx);
             self.call.wire += gate.message_len() as u64;
@@ -54,7 +60,7 @@ impl Session {
         (gate.finish(&mut self.to_upstream), None)
     }
 
-    /// The shortcut for a run of whole, plain requests that concern no rule. Returns what follows.
+    /// The shortcut for a run of whole, plain requests that break no rule. Returns what follows.
     #[inline(never)]
     fn read_plain_requests<'a>(&mut self, mut input: &'a [u8], cx: &Context) -> &'a [u8] {
         if !self.framer.is_between_requests()
@@ -64,16 +70,16 @@ impl Session {
         {
             return input;
         }
-        let Shared { catalog, policy, keys, .. } = cx.shared;
-        let (now, limit) = (cx.now, policy.lowest_limit());
+        let (catalog, hasher) = (&cx.shared.catalog, cx.shared.keys.hasher());
+        let (now, limit) = (cx.now, cx.policy.lowest_write_limit());
         let mut read_one = |input: &'a [u8]| {
             let (count, rest) = short_header(input, b'*')?;
             let (name, rest) = whole_string(rest)?;
             let spec = catalog.find(name);
             let Plain { most_args, first_value, last_value, needs_words, names_fields } =
                 spec.plain;
-            let is_watched = spec.effect == Effect::Delete && policy.watches_deletes();
-            if !(2..=most_args).contains(&(count as u32)) || is_watched {
+            let concerns = cx.policy.concerns(spec);
+            if !(2..=most_args).contains(&(count as u32)) || concerns.has(Kind::Rewrite) {
                 return None;
             }
             let (key, mut rest) = whole_string(rest).filter(|(key, _)| key.len() <= MAX_NAME)?;
@@ -102,7 +108,13 @@ impl Session {
             }
             (entry.keys, entry.wire) = (1, (input.len() - rest.len()) as u64);
             entry.keyed_wire = key.len() as u64 + brought;
-            entry.hash = keys.hasher().key(self.mirror.db, key).hash;
+            let key = hasher.key(self.mirror.db, key);
+            entry.hash = key.hash;
+            if !concerns.is_none()
+                && !lets_pass(cx, &self.mirror, concerns, spec, key, self.fifo.open_args())
+            {
+                return None;
+            }
             self.fifo.push_plain(entry);
             Some(rest)
         };
@@ -138,48 +150,48 @@ impl Session {
             },
         };
         loop {
+            if self.call.keys > 0 && self.call.layout.is_at_key() {
+                self.weigh(cx);
+                if self.fifo.open_args().0.len() > MAX_RECORD_BYTES {
+                    self.spill(cx);
+                }
+            }
             let (len, text) = match self.framer.arg(input, at, self.call.layout.wants_text()) {
                 Arg::Next { len, text } => (len, text),
                 Arg::End => {
-                    self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
+                    self.weigh(cx);
                     return Progress::Complete;
                 }
                 Arg::More => return Progress::Unfinished,
                 Arg::Malformed(malformed) => return Progress::Malformed(malformed),
             };
             match self.call.layout.take(text) {
-                Role::Key => {
-                    if self.call.keys > 0 {
-                        self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
-                        if self.fifo.open_args().0.len() > MAX_RECORD_BYTES {
-                            let request = self
-                                .call
-                                .entry(Origin::Forwarded, cx.now)
-                                .request(self.fifo.open_args());
-                            self.mirror.at_request(cx).keys_unanswered(&request);
-                            self.call.spill(&mut self.fifo);
-                        }
-                    }
-                    self.call.take_key(text, &mut self.fifo);
-                }
+                Role::Key => self.call.take_key(text, &mut self.fifo),
                 Role::Value => self.call.take_value(spec, len, text, &mut self.fifo),
                 Role::Word => self.call.take_word(spec, text, &mut self.fifo),
             }
         }
     }
 
+    /// Counts and judges the keys so far, and forgets them.
+    #[cold]
+    fn spill(&mut self, cx: &mut Context) {
+        let request = self.call.entry(Origin::Forwarded, cx.now).request(self.fifo.open_args());
+        self.mirror.at_request(cx).keys_unanswered(&request);
+        self.judge_spilled(cx);
+        self.call.spill(&mut self.fifo);
+    }
+
     /// Sends a complete request on its way. Returns false if it has to wait at the barrier.
     #[inline(always)]
     pub(super) fn dispatch(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let is_ordinary = self.call.named.is_some_and(|spec| {
-            let is_watched_delete =
-                spec.effect == Effect::Delete && cx.shared.policy.watches_deletes();
-            spec.control.is_none() && !is_watched_delete && self.guard.is_clear()
+            spec.control.is_none() && cx.policy.concerns(spec).is_none() && self.guard.is_clear()
         });
         if is_ordinary {
             gate.pass(&mut self.to_upstream);
             self.enqueue(cx);
-            self.barrier.follows_prefix = false;
+            (self.barrier.follows_prefix, self.barrier.inquest) = (false, None);
         } else if !self.dispatch_special(gate, cx) {
             return false;
         }
@@ -188,11 +200,13 @@ impl Session {
     }
 
     fn dispatch_special(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
+        if !self.clear_barrier(gate, cx) {
+            return false;
+        }
         let mut is_prefix = false;
+        self.barrier.follows_new_identity = false;
         if self.guard.refuses() {
             self.refuse(gate, cx);
-        } else if !self.clear_barrier(gate, cx) {
-            return false;
         } else {
             gate.pass(&mut self.to_upstream);
             self.count_hits(cx);
@@ -227,6 +241,10 @@ impl Session {
         {
             self.unlink = Default::default();
         }
+        self.barrier.follows_new_identity = is_login
+            || matches!(control, Control::Select | Control::Reset)
+            || (control == Control::Client
+                && (is_subcommand("SETNAME") || is_subcommand("SETINFO")));
         let is_prefix =
             control == Control::Asking || (control == Control::Client && is_subcommand("CACHING"));
         let ends_pairing = match control {
@@ -286,8 +304,8 @@ impl Session {
     #[cold]
     fn stop_framing(&mut self, malformed: Malformed, gate: &mut Gate, cx: &mut Context) {
         cx.tally.traffic.connections.malformed += 1;
-        let is_guarded = cx.shared.policy.refuses();
-        self.guard.weigh(&self.call, &self.fifo, &cx.shared.policy);
+        let is_guarded = cx.policy.refuses();
+        self.weigh(cx);
         if self.guard.refuses() {
             self.refuse(gate, cx);
         } else if is_guarded && malformed == Malformed::Ambiguous {

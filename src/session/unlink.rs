@@ -7,15 +7,11 @@
 //! which soon is all that the user may touch, without the denials that a guess would leave in the
 //! ACL log.
 
-use super::{
-    Context, Pairing, Session,
-    fifo::{Entry, Origin, Question},
-    lane::Gate,
-};
+use super::{Context, Pairing, Session, fifo::Question, lane::Gate};
 use crate::{
-    command::{Catalog, Control},
-    config::Mode,
+    command::{Catalog, Control, Spec},
     detect::{Micros, SECOND},
+    policy::{Kind, RuleSet},
     resp::{Arg, Begin, RequestFramer, encode_command},
 };
 use std::sync::atomic::Ordering::Relaxed;
@@ -64,12 +60,12 @@ impl Permission {
         let Some((prefix, del_passed)) = known.asking.take() else { return };
         match (question, del_passed, passed) {
             (Question::MayDel, ..) => known.asking = Some((prefix, passed)),
-            (Question::MayUnlink, true, true) => {
+            (_, true, true) => {
                 known.allowed.retain(|(narrower, _)| !narrower.starts_with(&prefix));
                 known.allowed.truncate(MAX_PREFIXES - 1);
                 known.allowed.insert(0, (prefix, now + TRUSTED_FOR));
             }
-            (Question::MayUnlink, ..) => {
+            _ => {
                 known.allowed.retain(|(wider, _)| !prefix.starts_with(wider));
                 // With nothing else to go on, a refused UNLINK beside a working DEL is refused anywhere.
                 let is_general = del_passed && known.allowed.is_empty();
@@ -110,17 +106,12 @@ impl Permission {
 }
 
 impl Session {
-    pub(super) fn is_delete(&self) -> bool {
-        self.call.spec().name == "DEL"
-    }
-
     /// Rewrites the DEL that just ended, if a rule says so and it is safe. Returns false to wait.
     pub(super) fn clear_delete(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
-        let shared = cx.shared;
         let keys = self.fifo.open_args().keys();
-        let is_wanted = shared.policy.wants_unlink(keys.clone());
+        let is_wanted = wants_unlink(cx, &self.mirror.scope, self.call.spec(), keys.clone());
         let is_intact =
-            !self.call.spilled && !self.guard.is_released() && self.pairing == Pairing::Paired;
+            !self.call.spilled && !self.guard.is_released && self.pairing == Pairing::Paired;
         let mut is_rewritten = false;
         // One ACL selector must admit all the keys of a command, so they go by one prefix.
         if let Some(prefix) =
@@ -134,26 +125,45 @@ impl Session {
                 return false;
             }
         }
-        for (rule, mode, key) in shared.policy.unlink_rules(self.fifo.open_args().keys()) {
-            let enforced = is_rewritten && mode == Mode::Enforce;
-            self.mirror.at_request(cx).rule_hit(rule, enforced, self.call.spec(), Some(key), None);
+        self.count_rewrite(is_rewritten, cx);
+        true
+    }
+
+    /// Adds ASYNC to a flush that names no mode. It is the same command, so it needs no more rights.
+    pub(super) fn clear_flush(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
+        let spec = self.call.spec();
+        if self.call.count == 1 {
+            let is_rewritten = !self.guard.is_released
+                && wants_unlink(cx, &self.mirror.scope, spec, std::iter::empty());
+            if is_rewritten {
+                gate.discard(&mut self.to_upstream);
+                self.to_upstream.ready.extend_from_slice(&encode_command(&[spec.name, "ASYNC"]));
+            }
+            self.count_rewrite(is_rewritten, cx);
         }
         true
     }
 
+    fn count_rewrite(&self, is_rewritten: bool, cx: &mut Context) {
+        let (spec, keys) = (self.call.spec(), self.fifo.open_args().keys());
+        for (rule, key) in cx.policy.matches(&self.mirror.scope, spec, Kind::Rewrite, keys) {
+            let enforced = is_rewritten && rule.is_enforced;
+            self.mirror.at_request(cx).rule_hit(rule.id, enforced, spec, key, (None, None));
+        }
+    }
+
     /// Nothing can be asked inside MULTI, so ask ahead of it for a DEL that has arrived with it.
     pub(super) fn clear_transaction(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
-        if !cx.shared.policy.unlinks()
+        let (catalog, scope) = (&cx.shared.catalog, &self.mirror.scope);
+        let delete = catalog.find(b"DEL");
+        if cx.policy.enforced(scope, delete, Kind::Rewrite).next().is_none()
             || self.pairing != Pairing::Paired
-            || self.guard.is_released()
+            || self.guard.is_released
         {
             return true;
         }
-        let shared = cx.shared;
-        let open_question = find_in_queued_deletes(gate.unread(), &shared.catalog, |key| {
-            shared
-                .policy
-                .wants_unlink([key].into_iter())
+        let open_question = find_in_queued_deletes(gate.unread(), catalog, |key| {
+            wants_unlink(cx, scope, delete, [key].into_iter())
                 .then(|| self.unlink.verdict(key, cx))
                 .filter(|verdict| matches!(verdict, Verdict::Ask(_)))
         });
@@ -175,8 +185,7 @@ impl Session {
         let blanks = std::iter::repeat_with(|| if fastrand::bool() { b' ' } else { b'\t' });
         let key: Vec<_> = prefix.iter().copied().chain(blanks.take(RANDOM_BLANKS)).collect();
         for (command, question) in [("DEL", Question::MayDel), ("UNLINK", Question::MayUnlink)] {
-            self.to_upstream.ready.extend_from_slice(&encode_command(&[command.as_bytes(), &key]));
-            self.fifo.push_bare(Entry::new(Origin::Internal(question), Catalog::other(), cx.now));
+            self.ask(question, &[command.as_bytes(), &key], None, cx);
         }
         self.unlink.0.get_or_insert_default().asking = Some((prefix, false));
         true
@@ -201,6 +210,15 @@ impl Session {
         self.to_upstream.held = Default::default();
         true
     }
+}
+
+fn wants_unlink<'a>(
+    cx: &Context<'a>,
+    scope: &RuleSet,
+    spec: &Spec,
+    keys: impl Iterator<Item = &'a [u8]>,
+) -> bool {
+    cx.policy.matches(scope, spec, Kind::Rewrite, keys).iter().any(|(rule, _)| rule.is_enforced)
 }
 
 /// Tries `find` on each key of each DEL in `input`, up to the end of the transaction.

@@ -8,7 +8,7 @@ mod tests;
 
 use crate::{
     admin::{Client, MAX_LIMIT},
-    report::{BigReport, HotReport},
+    report::{BigReport, FamiliesReport, HotReport},
 };
 use anyhow::{Context, bail};
 use ratatui::crossterm::event::{self, Event, KeyEventKind};
@@ -37,8 +37,8 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
             "top needs a terminal\n  help: for a pipe or a script, use `respguard hot` or `respguard big`"
         );
     }
-    let (hot, big) = fetch_keys(&client, Query::default())?;
-    let mut state = State::new(Data { hot, big, status: client.status()? });
+    let (hot, big, families) = fetch_keys(&client, Query::default())?;
+    let mut state = State::new(Data { hot, big, families, status: client.status()? });
     state.banner = host.as_ref().map(|host| host.banner.clone());
     // The status waits for the upstream, and a stalled upstream must not freeze the keys.
     let (queries, keys) = keep_fetching(client.clone(), fetch_keys);
@@ -53,7 +53,7 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
         let mut has_changed = true;
         while !state.has_quit && !is_host_gone() {
             for answer in keys.try_iter() {
-                state.receive(answer, |data, keys| (data.hot, data.big) = keys);
+                state.receive(answer, |data, keys| (data.hot, data.big, data.families) = keys);
                 has_changed = true;
             }
             for answer in statuses.try_iter() {
@@ -81,8 +81,13 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
 }
 
 /// Asks for far more keys than fit, so that the filter has something to search.
-fn fetch_keys(client: &Client, query: Query) -> anyhow::Result<(HotReport, BigReport)> {
-    Ok((client.hot(query.window_seconds, query.by, MAX_LIMIT / 4)?, client.big(MAX_LIMIT)?))
+fn fetch_keys(
+    client: &Client,
+    query: Query,
+) -> anyhow::Result<(HotReport, BigReport, FamiliesReport)> {
+    let Query { window_seconds, by } = query;
+    let hot = client.hot(window_seconds, by, MAX_LIMIT / 4)?;
+    Ok((hot, client.big(MAX_LIMIT)?, client.families(window_seconds, by, 10)?))
 }
 
 /// Fetches on another thread: each second and for each new query, until the sender is dropped.

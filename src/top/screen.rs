@@ -6,10 +6,7 @@ use super::{
 };
 use crate::{
     detect::Level,
-    report::{
-        tables::{self, Table},
-        text,
-    },
+    report::{Table, tables, text},
 };
 use ratatui::{
     Frame,
@@ -18,6 +15,7 @@ use ratatui::{
     text::{Line, Span},
     widgets::{Block, Borders, Paragraph},
 };
+use std::cmp::Reverse;
 
 /// A pane's title and its table's titles.
 const PANE_FRAME: usize = 2;
@@ -36,11 +34,11 @@ pub fn draw(frame: &mut Frame, state: &State) {
     frame.render_widget(hints(state), bottom);
 }
 
-pub fn level_style(level: Level) -> Style {
+pub fn level_style(level: Option<Level>) -> Style {
     match level {
-        Level::Large => Style::new(),
-        Level::Big => Style::new().yellow(),
-        Level::Critical => Style::new().red(),
+        None | Some(Level::Large) => Style::new(),
+        Some(Level::Big) => Style::new().yellow(),
+        Some(Level::Critical) => Style::new().red(),
     }
 }
 
@@ -82,7 +80,11 @@ fn header(state: &State) -> Vec<Line<'static>> {
         .upstream_error
         .as_ref()
         .map(|cause| format!("The upstream is not available: {cause}"));
-    lines.extend(lost.or(down).map(|alarm| alarm.red().bold().into()));
+    let alarms = lost
+        .or(down)
+        .into_iter()
+        .chain(text::alarms(status.paused_since, status.config_error.as_ref()));
+    lines.extend(alarms.map(|alarm| alarm.red().bold().into()));
     lines
 }
 
@@ -161,8 +163,16 @@ fn draw_tables(frame: &mut Frame, area: Rect, state: &State) {
         },
     ];
     // The lesser panes get room only on a screen that has it to spare.
+    let mut rules = data.status.rules.clone();
+    rules.sort_by_key(|rule| {
+        (!rule.added, Reverse(rule.last_hit.as_ref().map(|hit| hit.at.as_second() / 60)))
+    });
+    let busy_groups = data.families.groups.iter().filter(|group| group.requests > 0);
+    let patterns = data.families.patterns.iter().filter(|pattern| pattern.keys > 1);
+    let families = busy_groups.take(MAX_MINOR_ROWS / 2).chain(patterns);
     let lesser = [
-        minor("Rules", tables::rules(&data.status.rules)),
+        minor("Rules", tables::rules(&rules, data.status.paused_since.is_some(), data.big.at)),
+        minor("Groups and patterns", tables::families("NAME", families, data.families.seconds)),
         minor("Big replies", tables::big_replies(&data.big)),
     ];
     let room_for = usize::from(area.height).saturating_sub(8) / 10;

@@ -2,7 +2,10 @@
 
 use crate::{
     detect::Ranking,
-    report::{BigKey, BigReport, Client, HotKey, HotReport, Status, tables::fold_declared, text},
+    report::{
+        BigKey, BigReport, Client, FamiliesReport, HotKey, HotReport, Status,
+        tables::fold_declared, text,
+    },
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
 use std::cmp::Reverse;
@@ -13,6 +16,7 @@ const PAGE: isize = 10;
 pub struct Data {
     pub hot: HotReport,
     pub big: BigReport,
+    pub families: FamiliesReport,
     pub status: Status,
 }
 
@@ -42,6 +46,8 @@ pub enum BigOrder {
     Bytes,
     Elements,
     Newest,
+    Growth,
+    Traffic,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -150,6 +156,15 @@ impl State {
             BigOrder::Bytes => keys.sort_by_key(|key| Reverse(key.bytes)),
             BigOrder::Elements => keys.sort_by_key(|key| Reverse(key.elements)),
             BigOrder::Newest => keys.sort_by_key(|key| Reverse(key.since)),
+            BigOrder::Growth => keys.sort_by_key(|key| {
+                Reverse(
+                    key.growth.as_ref().and_then(|growth| growth.bytes_per_second).unwrap_or(0.0)
+                        as i64,
+                )
+            }),
+            BigOrder::Traffic => {
+                keys.sort_by_key(|key| Reverse(key.bytes_per_second.map(|bytes| bytes as u64)))
+            }
         }
         keys
     }
@@ -181,7 +196,9 @@ impl State {
             (Pane::Big, _, BigOrder::Level) => self.big_order = BigOrder::Bytes,
             (Pane::Big, _, BigOrder::Bytes) => self.big_order = BigOrder::Elements,
             (Pane::Big, _, BigOrder::Elements) => self.big_order = BigOrder::Newest,
-            (Pane::Big, _, BigOrder::Newest) => self.big_order = BigOrder::Level,
+            (Pane::Big, _, BigOrder::Newest) => self.big_order = BigOrder::Growth,
+            (Pane::Big, _, BigOrder::Growth) => self.big_order = BigOrder::Traffic,
+            (Pane::Big, _, BigOrder::Traffic) => self.big_order = BigOrder::Level,
         }
         self.chosen = None;
         self.is_paused &= self.pane == Pane::Big;

@@ -6,16 +6,16 @@ use super::{
 };
 use crate::{
     config::Options,
-    detect::{Ranking, SECOND, Snapshot, Tally},
+    detect::{Inquiries, Ranking, SECOND, Snapshot, Tally},
     key::KeyHasher,
-    policy::Policy,
-    report::Facts,
+    report::{Facts, Regime},
     session::{Context, Session, Shared},
 };
 use ratatui::{Terminal, backend::TestBackend, crossterm::event::KeyCode};
 
 fn state() -> State {
-    let shared = Shared::new(Policy::new(Vec::new()), KeyHasher::with_seed(1));
+    let shared = Shared::new(KeyHasher::with_seed(1), Inquiries::new().0);
+    let regime = Regime::new(Default::default(), Default::default(), &shared.catalog);
     let (mut tally, mut snapshot) = (Tally::default(), Snapshot::default());
     for (requests, replies) in [
         (
@@ -28,18 +28,21 @@ fn state() -> State {
         ),
     ] {
         let mut session = Session::new([10, 0, 0, 1].into());
-        let cx = &mut Context { shared: &shared, tally: &mut tally, now: 0 };
+        let cx =
+            &mut Context { shared: &shared, policy: &regime.policy, tally: &mut tally, now: 0 };
         session.client_sent(requests.as_bytes(), cx);
         session.upstream_sent(replies.as_bytes(), cx);
     }
-    snapshot.add_second(SECOND, &[tally]);
+    let summaries = vec![tally.summarize()];
+    snapshot.add_second(SECOND, &[tally], summaries, &mut Default::default());
     let facts = Facts {
         settings: &Options { upstream: "redis".parse().ok(), ..Options::default() }
             .into_settings()
             .unwrap(),
         instance: "pod-1",
         catalog: &shared.catalog,
-        rules: &[],
+        regime: regime.into(),
+        probing: Default::default(),
         keys: &shared.keys,
         snapshot: snapshot.into(),
         clients: 2,
@@ -49,6 +52,7 @@ fn state() -> State {
     State::new(Data {
         hot: facts.hot(10, Ranking::Requests, 20),
         big: facts.big(20),
+        families: facts.families(10, Ranking::Requests, 20),
         status: facts.status(Ok(())),
     })
 }

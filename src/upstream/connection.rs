@@ -25,9 +25,8 @@ impl Connection {
             // Only the code: a server without AUTH would repeat the password in its message.
             OwnedFrame::Error(message) => {
                 let code = message.split(' ').next().unwrap_or_default();
-                Err(io::Error::other(format!(
-                    "it rejected the login in the upstream address ({code})"
-                )))
+                let complaint = format!("it rejected the login in the upstream address ({code})");
+                Err(io::Error::new(io::ErrorKind::PermissionDenied, complaint))
             }
             _ => Ok(()),
         }
@@ -36,6 +35,24 @@ impl Connection {
     /// Sends one command. An error reply is a reply like any other.
     pub async fn query<W: AsRef<[u8]>>(&mut self, words: &[W]) -> io::Result<OwnedFrame> {
         self.stream.write_all(&encode_command(words)).await?;
+        self.reply().await
+    }
+
+    /// Sends commands in one write, and returns their replies.
+    pub async fn pipeline<W: AsRef<[u8]>>(
+        &mut self,
+        commands: &[Vec<W>],
+    ) -> io::Result<Vec<OwnedFrame>> {
+        let requests: Vec<_> = commands.iter().flat_map(|words| encode_command(words)).collect();
+        self.stream.write_all(&requests).await?;
+        let mut replies = Vec::new();
+        for _ in commands {
+            replies.push(self.reply().await?);
+        }
+        Ok(replies)
+    }
+
+    async fn reply(&mut self) -> io::Result<OwnedFrame> {
         loop {
             let decoded =
                 decode(&self.input).map_err(|_| io::Error::other("it does not speak RESP"))?;

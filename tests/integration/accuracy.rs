@@ -38,7 +38,8 @@ impl Trial {
             })
             .collect();
         self.wire.now += SECOND;
-        self.wire.snapshot.add_second(self.wire.now, &tallies);
+        let summaries = tallies.iter().map(|tally| tally.summarize()).collect();
+        self.wire.snapshot.add_second(self.wire.now, &tallies, summaries, &mut Default::default());
     }
 
     fn uniform(&mut self, count: usize) -> Vec<usize> {

@@ -1,7 +1,9 @@
-//! What the API says of big keys. Sizes are shared at once, so no test here has to wait.
+//! What traffic alone shows of big keys. Sizes are shared at once, so no test here has to wait.
 
 use crate::support::{Client, Proxy, Server, each_server, eventually};
 use serde_json::Value;
+
+const PASSIVE: &[&str] = &["--probe-rate", "0"];
 
 /// A key's type, bytes and elements: `>` marks a lower bound and `~` an estimate.
 fn size(proxy: &Proxy, key: &str, db: u32) -> String {
@@ -15,16 +17,15 @@ fn size(proxy: &Proxy, key: &str, db: u32) -> String {
     format!("{} {} {}", row["type"].as_str().unwrap(), measure("bytes"), measure("elements"))
 }
 
-/// 6,000 of `pattern`, with `#` as a number of four digits.
 fn many(pattern: &str) -> String {
-    (1000..7000).map(|number| format!(" {}", pattern.replace('#', &number.to_string()))).collect()
+    crate::support::many(pattern, 6000)
 }
 
 /// Runs each step on every server in both protocols, and checks the size of `k` after it.
 /// A step that starts with `!` goes around the proxy.
 fn check(steps: &[(&str, &str)]) {
     for server in each_server() {
-        let proxy = Proxy::start(server.address, &[]);
+        let proxy = Proxy::start(server.address, PASSIVE);
         for protocol in [2, 3] {
             let mut client = proxy.client();
             client.call(&format!("HELLO {protocol}; FLUSHALL"));
@@ -158,7 +159,7 @@ fn hsetex_tells_a_large_field_from_its_small_neighbours() {
     for server in
         each_server().filter(|server| server.client().call("HSETEX").contains("wrong number"))
     {
-        let proxy = Proxy::start(server.address, &[]);
+        let proxy = Proxy::start(server.address, PASSIVE);
         let mut client = proxy.client();
         client.call("HSETEX k EX 100 FIELDS 1 f v*20000; HSETEX k EX 100 FIELDS 1 seen 1");
         assert_eq!(size(&proxy, "k", 0), "hash ~20001 ~1");
@@ -189,7 +190,7 @@ fn any_sign_that_a_key_is_missing_takes_it_off_the_list() {
 #[test]
 fn a_key_leaves_when_it_expires_unless_that_was_called_off() {
     let server = Server::any(&[]);
-    let proxy = Proxy::start(server.address, &[]);
+    let proxy = Proxy::start(server.address, PASSIVE);
     proxy.client().call(
         "MULTI; SET kept v*20000 PX 300; PERSIST kept; SET a v*20000 PX 300; PSETEX b 300 v*20000; \
          HSET c f v*20000; PEXPIRE c 300; SET d v*20000 PX 300; SET d v*20000 KEEPTTL; EXEC",
@@ -203,7 +204,7 @@ fn a_key_leaves_when_it_expires_unless_that_was_called_off() {
 #[test]
 fn a_big_reply_of_small_keys_or_from_a_script_is_not_a_big_key() {
     let server = Server::any(&[]);
-    let proxy = Proxy::start(server.address, &[]);
+    let proxy = Proxy::start(server.address, PASSIVE);
     proxy.client().call(
         "SET k v*6000; MGET k k k; MGET k k; EVAL return(ARGV[1]) 1 k v*50000; INCRBY n 900000",
     );
@@ -220,7 +221,7 @@ fn a_big_reply_of_small_keys_or_from_a_script_is_not_a_big_key() {
 #[test]
 fn a_row_has_its_level_and_who_last_read_and_wrote_and_is_logged_once() {
     let server = Server::any(&[]);
-    let proxy = Proxy::start(server.address, &[]);
+    let proxy = Proxy::start(server.address, PASSIVE);
     let named = |name| {
         let mut client: Client = proxy.client();
         client.call(&format!("CLIENT SETNAME {name}"));

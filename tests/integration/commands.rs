@@ -129,7 +129,7 @@ fn a_modules_command_is_counted_and_guarded() {
         let mut streams: Vec<_> = replies.into_iter().zip(module.incoming()).map(answer).collect();
         let _ = streams[1].read(&mut [0]);
     });
-    let proxy = Proxy::start(address, &["--max-write", "10"]);
+    let proxy = Proxy::start(address, &["--max-write", "10", "--probe-rate", "0"]);
     let mut client = proxy.client();
     assert_eq!(client.call("JSON.SET doc $ {}"), "+OK\r\n");
     assert!(
@@ -147,7 +147,7 @@ fn patterns_match_what_keys_returns() {
         let letters: Vec<_> = letters.chars().collect();
         (0..random.usize(1..=most)).map(|_| letters[random.usize(..letters.len())]).collect()
     };
-    let mut keys: Vec<_> = (0..400).map(|_| word("abc]^-\\{,\n", 3)).collect();
+    let mut keys: Vec<_> = (0..400).map(|_| word("cde]^-\\{,\n", 3)).collect();
     keys.sort();
     keys.dedup();
     for server in each_server() {
@@ -155,10 +155,10 @@ fn patterns_match_what_keys_returns() {
             ask(&server, &["SET", key, "v"]);
         }
         for _ in 0..1000 {
-            let pattern = word("abc**??[[]]^-\\{,", 6);
+            let pattern = word("cde**??[[]]^-\\{,", 6);
             let mut expected = strings(ask(&server, &["KEYS", &pattern])).unwrap();
             expected.sort();
-            let globs = Globs::new(vec![pattern.clone()]).unwrap();
+            let globs = Globs::any_of(std::slice::from_ref(&pattern));
             let matched: Vec<_> =
                 keys.iter().filter(|key| globs.matches(key.as_bytes())).cloned().collect();
             assert_eq!(matched, expected, "{}: {pattern}", server.kind);

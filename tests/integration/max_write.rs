@@ -108,7 +108,7 @@ fn no_spelling_gets_past_the_limit() {
 #[test]
 fn no_byte_of_a_refused_write_reaches_the_server() {
     let server = Server::any(&[]);
-    let proxy = Proxy::start(server.address, &["--max-write", "1kb"]);
+    let proxy = Proxy::start(server.address, &["--max-write", "1kb", "--probe-rate", "0"]);
     let before = server.stat("total_net_input_bytes:");
     let small: String = (0..5000).map(|key| format!(" k{key} v*1000")).collect();
     assert!(proxy.client().call(&format!("MSET{small} last v*5000000")).starts_with("-GUARD"));

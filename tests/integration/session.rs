@@ -5,13 +5,14 @@ use fastrand::Rng;
 use respguard::{
     config::{Mode, Rule, RuleEffect, Size},
     detect::SECOND,
-    session::{MAX_HELD, Session},
+    policy::MAX_HELD,
+    session::Session,
 };
 
 fn guards() -> Vec<Rule> {
     vec![
         Rule::new("limit", RuleEffect::MaxWrite(Size(100))),
-        Rule::new("unlink", RuleEffect::Unlink),
+        Rule::new("unlink", RuleEffect::Unlink { async_flush: false }),
     ]
 }
 

@@ -19,6 +19,18 @@ pub fn command(line: &str) -> Vec<u8> {
     encode_command(&line.split(' ').map(expand).collect::<Vec<String>>())
 }
 
+/// `count` of `pattern`, each after a blank, with `#` as its number.
+pub fn many(pattern: &str, count: usize) -> String {
+    (0..count)
+        .map(|number| format!(" {}", pattern.replace('#', &(1000 + number).to_string())))
+        .collect()
+}
+
+/// `count` commands like `pattern`, for [`Client::call`].
+pub fn each(pattern: &str, count: usize) -> String {
+    many(&format!("{pattern};"), count).trim_matches([' ', ';']).into()
+}
+
 pub struct Client {
     pub stream: TcpStream,
     unread: Vec<u8>,
@@ -46,6 +58,12 @@ impl Client {
     pub fn call(&mut self, commands: &str) -> String {
         self.send(commands);
         commands.split("; ").map(|_| self.reply()).collect()
+    }
+
+    /// Sends commands in one write, and returns those that were refused.
+    pub fn refused<'a>(&mut self, commands: &'a str) -> Vec<&'a str> {
+        self.send(commands);
+        commands.split("; ").filter(|_| self.reply().starts_with("-GUARD ")).collect()
     }
 
     pub fn reply(&mut self) -> String {

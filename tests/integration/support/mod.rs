@@ -10,9 +10,9 @@ mod server;
 mod wire;
 mod zipf;
 
-pub use client::{Client, command};
+pub use client::{Client, command, each, many};
 pub use process::{Process, eventually, free_port, get_program};
-pub use proxy::{Proxy, binary};
+pub use proxy::{Proxy, binary, rule};
 pub use server::{Server, each_server};
 pub use wire::Wire;
 pub use zipf::Zipf;

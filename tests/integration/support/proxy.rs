@@ -15,6 +15,11 @@ pub fn binary(home: &Path) -> Command {
     command
 }
 
+/// A rule for a config file, from its fields with `; ` between them.
+pub fn rule(name: &str, fields: &str) -> String {
+    format!("[[rule]]\nname = '{name}'\n{}\n", fields.replace("; ", "\n"))
+}
+
 pub struct Proxy {
     pub address: SocketAddr,
     pub admin: SocketAddr,
@@ -89,6 +94,19 @@ impl Proxy {
 
     pub fn big_key(&self, key: &str, db: u32) -> Option<Value> {
         find_key(&self.api("big?limit=1000"), key, db)
+    }
+
+    pub fn rule(&self, name: &str) -> Option<Value> {
+        let report = self.api("rules");
+        report["rules"].as_array().unwrap().iter().find(|rule| rule["name"] == name).cloned()
+    }
+
+    /// What a command prints, given that it succeeds. Its words have no blanks.
+    #[track_caller]
+    pub fn says(&self, command: &str) -> String {
+        let output = self.cli(&command.split(' ').collect::<Vec<_>>());
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
     }
 
     /// Runs one of the commands that read a running proxy, as its user would.

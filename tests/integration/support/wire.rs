@@ -2,45 +2,68 @@
 
 use respguard::{
     config::Rule,
-    detect::{Micros, SECOND, Snapshot, Tally},
+    detect::{Inquiries, Micros, Patterns, SECOND, Snapshot, Tally, Watchlist},
     key::KeyHasher,
     policy::Policy,
     session::{Context, Session, Shared},
 };
-use std::net::Ipv4Addr;
+use std::{net::Ipv4Addr, sync::Arc};
 
 pub struct Wire {
     pub session: Session,
     pub shared: Shared,
+    pub policy: Policy,
     pub tally: Tally,
     pub snapshot: Snapshot,
+    patterns: Patterns,
     pub now: Micros,
 }
 
 impl Wire {
     pub fn new(rules: Vec<Rule>, seed: u64) -> Self {
+        let shared = Shared::new(KeyHasher::with_seed(seed), Inquiries::new().0);
+        shared.keys.watch(Arc::new(Watchlist::new(Vec::new(), &rules)));
         Self {
             session: Session::new(Ipv4Addr::LOCALHOST.into()),
-            shared: Shared::new(Policy::new(rules), KeyHasher::with_seed(seed)),
+            policy: Policy::new(rules, false, &shared.catalog),
+            shared,
             tally: Tally::default(),
             snapshot: Snapshot::default(),
+            patterns: Patterns::default(),
             now: 1_800_000_000 * SECOND,
         }
     }
 
+    /// With the rules and groups of a config file.
+    pub fn with_config(text: &str) -> Self {
+        let options = respguard::config::parse("".as_ref(), text).unwrap();
+        let mut wire = Self::new(options.all_rules(), 1);
+        wire.shared.keys.watch(Arc::new(Watchlist::new(options.groups, &options.rules)));
+        wire.tally.clear(wire.shared.keys.watchlist());
+        wire
+    }
+
     /// Feeds client bytes, and returns what may leave without a copy.
     pub fn client_sent<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        self.session.client_sent(
-            bytes,
-            &mut Context { shared: &self.shared, tally: &mut self.tally, now: self.now },
-        )
+        self.with_context(|session, cx| session.client_sent(bytes, cx))
     }
 
     pub fn upstream_sent<'a>(&mut self, bytes: &'a [u8]) -> &'a [u8] {
-        self.session.upstream_sent(
-            bytes,
-            &mut Context { shared: &self.shared, tally: &mut self.tally, now: self.now },
-        )
+        self.with_context(|session, cx| session.upstream_sent(bytes, cx))
+    }
+
+    /// Moves the clock, and returns all that is then due upstream.
+    pub fn wait(&mut self, time: Micros) -> Vec<u8> {
+        self.now += time;
+        if self.session.wake_at().is_some_and(|moment| moment <= self.now) {
+            self.with_context(Session::time_passed);
+        }
+        self.request(b"")
+    }
+
+    fn with_context<T>(&mut self, action: impl FnOnce(&mut Session, &mut Context) -> T) -> T {
+        let Self { session, shared, policy, tally, now, .. } = self;
+        action(session, &mut Context { shared, policy, tally, now: *now })
     }
 
     /// Feeds client bytes, and returns all that is due upstream.
@@ -57,7 +80,9 @@ impl Wire {
 
     pub fn end_second(&mut self) {
         self.now += SECOND;
-        self.snapshot.add_second(self.now, std::slice::from_ref(&self.tally));
-        self.tally.clear();
+        let (tallies, summaries) =
+            (std::slice::from_ref(&self.tally), vec![self.tally.summarize()]);
+        self.snapshot.add_second(self.now, tallies, summaries, &mut self.patterns);
+        self.tally.clear(self.shared.keys.watchlist());
     }
 }

@@ -1,7 +1,7 @@
 //! The one clock: it tells the date, and never steps.
 
 use crate::detect::{Micros, SECOND};
-use std::time::{Instant, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 #[derive(Clone, Copy)]
 pub struct Clock {
@@ -17,6 +17,10 @@ impl Clock {
 
     pub fn started(&self) -> Micros {
         self.started
+    }
+
+    pub fn instant(&self, moment: Micros) -> Instant {
+        self.origin + Duration::from_micros(moment.saturating_sub(self.started))
     }
 
     #[inline]

@@ -1,0 +1,83 @@
+//! `respguard doctor`.
+
+use super::{
+    args::{DoctorArgs, parse_upstream},
+    output::{print, width},
+    serve,
+};
+use crate::{
+    config,
+    doctor::{self, Diagnosis, Severity},
+    upstream::Upstream,
+};
+use anyhow::{anyhow, bail};
+
+const INDENT: &str = "      ";
+
+pub fn run(args: &DoctorArgs) -> anyhow::Result<()> {
+    let configured =
+        args.config.as_deref().map(config::load).transpose()?.and_then(|options| options.upstream);
+    let diagnosis = match parse_upstream(args.upstream.as_deref())?.or(configured) {
+        Some(address) => serve::run(async {
+            doctor::examine(&Upstream::new(address, &[])).await.map_err(|cause| anyhow!(cause))
+        })?,
+        None => args.view.target.client()?.doctor().map_err(|error| {
+            anyhow!("{error:#}\n  help: or examine a server directly, with --upstream HOST:PORT")
+        })?,
+    };
+    print(&args.view, &diagnosis, || lines(&diagnosis))?;
+    if diagnosis.findings.iter().all(|finding| finding.severity == Severity::Unknown) {
+        bail!(
+            "nothing could be checked: {}\n  help: give a login that may run INFO and CONFIG GET, as in --upstream redis://user:password@{}",
+            diagnosis.refusals.join("; "),
+            diagnosis.upstream
+        );
+    }
+    Ok(())
+}
+
+fn lines(diagnosis: &Diagnosis) -> Vec<String> {
+    let server = diagnosis.server.as_deref().unwrap_or("The server");
+    let mut lines = vec![format!("{server} at {}. Nothing has been changed.", diagnosis.upstream)];
+    lines.extend(
+        diagnosis
+            .refusals
+            .iter()
+            .map(|refusal| format!("Not everything could be checked: {refusal}.")),
+    );
+    for finding in &diagnosis.findings {
+        let mark = match finding.severity {
+            Severity::Ok => "ok",
+            Severity::Warning => "WARN",
+            Severity::Unknown => "?",
+        };
+        lines.push(format!("\n{mark:<6}{}", finding.topic));
+        lines.extend(wrapped(&finding.explanation));
+        lines.extend(finding.commands.iter().map(|command| format!("{INDENT}  {command}")));
+    }
+    if diagnosis.findings.iter().any(|finding| finding.severity == Severity::Warning) {
+        lines.push(
+            "\nType the commands in redis-cli. CONFIG REWRITE keeps them across a restart.".into(),
+        );
+    }
+    lines.extend([
+        "\nThe least that respguard needs for its own queries. It can read sizes, but no value:"
+            .into(),
+        format!("  {}", diagnosis.acl),
+        format!("Then set RESPGUARD_UPSTREAM=redis://respguard:PASSWORD@{}", diagnosis.upstream),
+        format!(
+            "This audit also needs {}, which can read passwords, so run it as an admin.",
+            diagnosis.doctor_acl
+        ),
+    ]);
+    lines
+}
+
+fn wrapped(text: &str) -> Vec<String> {
+    let width = width().unwrap_or(usize::MAX).min(100);
+    let options = textwrap::Options::new(width).initial_indent(INDENT).subsequent_indent(INDENT);
+    textwrap::wrap(text, options.word_splitter(textwrap::WordSplitter::NoHyphenation))
+        .into_iter()
+        .map(String::from)
+        .collect()
+}

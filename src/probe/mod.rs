@@ -1,0 +1,219 @@
+//! Asks the upstream about suspect keys, on a connection of its own and within a budget.
+//!
+//! Each second the aggregator leaves a plan, which is spread over that second. Questions that a
+//! request or a person is waiting for go first.
+
+mod link;
+
+use crate::{
+    clock::Clock,
+    config::RuleEffect,
+    detect::{Inquiry, Micros, ProbeState, Probing, Reading, Summary, Suspects, Untimed, Urgent},
+    policy::Policy,
+    session::Shared,
+    upstream::Upstream,
+};
+use link::{Link, Rights, Trouble};
+use std::{
+    collections::VecDeque,
+    sync::{Mutex, MutexGuard, PoisonError},
+    time::Duration,
+};
+use tokio::{
+    sync::{Notify, mpsc},
+    time::{Instant, sleep_until, timeout},
+};
+
+const BATCHES_A_SECOND: usize = 10;
+/// One part in so many of the budget is for keys that need a TTL, and as much is left for haste.
+const SET_ASIDE: usize = 5;
+
+/// A batch that takes longer than this means that Redis has better things to do.
+const SLOW: Duration = Duration::from_millis(100);
+const TIMEOUT: Duration = Duration::from_secs(5);
+const FIRST_PAUSE: Duration = Duration::from_millis(500);
+const LONGEST_PAUSE: Duration = Duration::from_secs(30);
+const DISCONNECT_AFTER: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+struct Agenda {
+    suspects: Suspects,
+    untimed: Untimed,
+    plan: VecDeque<Inquiry>,
+    rate: usize,
+    /// What is left of this second's budget.
+    budget: usize,
+    status: Probing,
+}
+
+pub struct Prober {
+    agenda: Mutex<Agenda>,
+    planned: Notify,
+}
+
+impl Prober {
+    pub fn new(rate: usize) -> Self {
+        let agenda = Agenda { rate, budget: rate, ..Agenda::default() };
+        Self { agenda: Mutex::new(agenda), planned: Notify::new() }
+    }
+
+    pub fn status(&self) -> Probing {
+        let agenda = self.agenda();
+        let state = if agenda.rate == 0 { ProbeState::Off } else { agenda.status.state };
+        Probing {
+            state,
+            untimed: agenda.untimed.found().cloned().collect(),
+            ..agenda.status.clone()
+        }
+    }
+
+    /// Plans the next second from the keys of the last.
+    pub fn plan(
+        &self,
+        second: &[Summary],
+        rate: usize,
+        policy: &Policy,
+        shared: &Shared,
+        now: Micros,
+    ) {
+        let agenda = &mut *self.agenda();
+        (agenda.rate, agenda.budget) = (rate, rate);
+        agenda.plan.clear();
+        if rate > 0 {
+            let rows = second.iter().flat_map(|summary| &summary.rows);
+            let needs_ttl = |db, name: &[u8]| {
+                policy.rules_on(db, name).any(|rule| rule.effect == RuleEffect::RequireTtl)
+            };
+            agenda.untimed.note(rows.clone(), &shared.catalog, needs_ttl, now);
+            agenda.suspects.note(rows, &shared.catalog);
+            let untimed = agenda.untimed.plan(rate.div_ceil(SET_ASIDE), now);
+            let budget = rate - rate / SET_ASIDE - untimed.len();
+            agenda.plan.extend(agenda.suspects.plan(&shared.keys, budget, now));
+            agenda.plan.extend(untimed);
+        }
+        self.planned.notify_one();
+    }
+
+    pub async fn run(
+        &self,
+        upstream: &Upstream,
+        shared: &Shared,
+        clock: Clock,
+        mut urgent: mpsc::Receiver<Urgent>,
+    ) {
+        let (mut link, mut rights) = (None, Rights::default());
+        let (mut pause, mut last_batch) = (Duration::ZERO, Instant::now());
+        loop {
+            let batch = if rights.is_known() || self.agenda().rate == 0 {
+                let spacing = Duration::from_secs(1) / BATCHES_A_SECOND as u32;
+                self.next_batch(shared, &mut urgent, last_batch + spacing).await
+            } else {
+                Some(Vec::new())
+            };
+            let Some(batch) = batch else {
+                link.take_if(|_| last_batch.elapsed() > DISCONNECT_AFTER);
+                continue;
+            };
+            last_batch = Instant::now();
+            let ask = self.probe(&mut link, &mut rights, upstream, shared, clock, batch);
+            let outcome = timeout(TIMEOUT, ask).await.unwrap_or(Err(Trouble::Busy));
+            let (state, cause) = match outcome {
+                Ok(()) if last_batch.elapsed() < SLOW => (ProbeState::Working, None),
+                Ok(()) | Err(Trouble::Busy) => (ProbeState::BackingOff, None),
+                // The server closes a connection that it finds idle.
+                Err(Trouble::Closed) => (ProbeState::Working, None),
+                Err(Trouble::Unreachable(cause)) => (ProbeState::Unreachable, Some(cause)),
+                Err(Trouble::NeedsLogin(cause)) => (ProbeState::NeedsLogin, Some(cause)),
+            };
+            {
+                let status = &mut self.agenda().status;
+                (status.state, status.cause) = (state, cause);
+                (status.forbidden, status.lacks_keys) = (rights.forbidden(), rights.lacks_keys());
+            }
+            pause = match state {
+                ProbeState::Working => Duration::ZERO,
+                ProbeState::NeedsLogin => LONGEST_PAUSE,
+                ProbeState::Unreachable => (pause * 2).clamp(FIRST_PAUSE, TIMEOUT),
+                _ => (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
+            };
+            if !pause.is_zero() {
+                shared.inquiries.set_open(false);
+                tokio::time::sleep(pause).await;
+                while urgent.try_recv().is_ok() {}
+                // With nothing to ask, it would never find out that all is well again.
+                rights.forget();
+            }
+        }
+    }
+
+    /// Waits for something to ask. `None` if a second has passed without.
+    async fn next_batch(
+        &self,
+        shared: &Shared,
+        urgent: &mut mpsc::Receiver<Urgent>,
+        not_before: Instant,
+    ) -> Option<Vec<Urgent>> {
+        let (budget, has_plan) = {
+            let agenda = self.agenda();
+            (agenda.budget, !agenda.plan.is_empty())
+        };
+        shared.inquiries.set_open(budget > 0);
+        let mut batch = Vec::new();
+        tokio::select! {
+            biased;
+            _ = urgent.recv_many(&mut batch, budget), if budget > 0 => {}
+            () = sleep_until(not_before), if budget > 0 && has_plan => {
+                let mut agenda = self.agenda();
+                let len = agenda.rate.div_ceil(BATCHES_A_SECOND).min(agenda.budget).min(agenda.plan.len());
+                batch.extend(agenda.plan.drain(..len).map(|inquiry| (inquiry, None)));
+            }
+            () = self.planned.notified() => return None,
+        }
+        let mut agenda = self.agenda();
+        agenda.budget = agenda.budget.saturating_sub(batch.len());
+        Some(batch)
+    }
+
+    async fn probe(
+        &self,
+        link: &mut Option<Link>,
+        rights: &mut Rights,
+        upstream: &Upstream,
+        shared: &Shared,
+        clock: Clock,
+        mut batch: Vec<Urgent>,
+    ) -> Result<(), Trouble> {
+        // Put back only if all goes well, since replies that are still due would be misread.
+        let mut open = match link.take() {
+            Some(open) => open,
+            None => Link::open(upstream).await?,
+        };
+        open.check_rights(rights).await?;
+        let table = &shared.keys;
+        batch.sort_by_key(|(inquiry, _)| inquiry.key.db);
+        for same_db in batch.chunk_by_mut(|(a, _), (b, _)| a.key.db == b.key.db) {
+            let inquiries: Vec<_> = same_db.iter().map(|(inquiry, _)| inquiry.clone()).collect();
+            let keys =
+                inquiries.iter().map(|Inquiry { key, .. }| table.hasher().key(key.db, &key.name));
+            let asked = clock.now();
+            keys.clone().for_each(|key| table.pin(key, asked));
+            let readings = open.read(&inquiries, asked, rights).await?;
+            let (now, agenda) = (clock.now(), &mut *self.agenda());
+            for ((key, reading), (inquiry, answer)) in keys.zip(readings).zip(same_db) {
+                table.take_probe(key, reading.as_ref(), now);
+                let Some(reading @ Reading { expiry, .. }) = reading else { continue };
+                agenda.status.keys_probed += 1;
+                agenda.untimed.answered(&inquiry.key, expiry, now);
+                if let Some(answer) = answer.take() {
+                    let _ = answer.send(reading);
+                }
+            }
+        }
+        *link = Some(open).filter(|_| !batch.is_empty());
+        Ok(())
+    }
+
+    fn agenda(&self) -> MutexGuard<'_, Agenda> {
+        self.agenda.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}

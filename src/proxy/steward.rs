@@ -1,0 +1,249 @@
+//! Changes the rules while the proxy runs: by request, by the clock, and from the config file.
+//!
+//! Every change makes a whole new policy and hands it to the workers. No connection notices.
+
+use super::{Monitor, worker::Crew};
+use crate::{
+    config::{self, Fault, Settings, Source, WrittenRule},
+    detect::Watchlist,
+    policy::{Action, Added, Author, Rulebook},
+    private_file,
+    report::{Regime, text},
+};
+use jiff::Timestamp;
+use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use tokio::sync::Mutex;
+
+/// How often the clock and the file are looked at. Reading the file, unlike asking the kernel for
+/// events, works alike through swapped links, bind mounts and network file systems.
+const TICK: Duration = Duration::from_millis(250);
+
+#[derive(Debug, thiserror::Error)]
+#[error("cannot read the rules that were added, in {}: {cause}\n  help: repair the file, or move it away to start without them", path.display())]
+pub struct BadRulebook {
+    path: PathBuf,
+    cause: String,
+}
+
+/// Proxies may share a data folder, so the name tells them apart by what outlives a restart.
+pub(super) fn rulebook_path(settings: &Settings) -> Option<PathBuf> {
+    let upstream = format!("{}-{}", settings.upstream.host, settings.upstream.port);
+    Some(match &settings.data_dir {
+        Some(dir) => dir.join(format!("rules-{upstream}.json")),
+        None => config::default_data_dir()?
+            .join(format!("rules-{upstream}-via-{}.json", settings.listen.port())),
+    })
+}
+
+pub(super) fn read_rulebook(path: Option<&PathBuf>) -> Result<Rulebook, BadRulebook> {
+    let Some(path) = path else { return Ok(Rulebook::default()) };
+    let book = match std::fs::read_to_string(path) {
+        Ok(text) => Rulebook::from_stored(&text),
+        // A folder that cannot be entered holds nothing of ours.
+        Err(_) if !path.exists() => Ok(Rulebook::default()),
+        Err(error) => Err(error.to_string()),
+    };
+    book.map_err(|cause| BadRulebook { path: path.clone(), cause })
+}
+
+pub struct Steward {
+    monitor: Arc<Monitor>,
+    crew: Arc<Crew>,
+    path: Option<PathBuf>,
+    /// The settings as they were asked for, before any port was chosen.
+    asked: Settings,
+    /// Held through each change, so that changes reach the file and the workers in order.
+    changing: Mutex<()>,
+}
+
+impl Steward {
+    pub(super) fn new(
+        monitor: Arc<Monitor>,
+        crew: Arc<Crew>,
+        path: Option<PathBuf>,
+        asked: Settings,
+    ) -> Self {
+        Self { monitor, crew, path, asked, changing: Mutex::new(()) }
+    }
+
+    pub async fn add(
+        &self,
+        mut rule: WrittenRule,
+        until: Option<Timestamp>,
+        author: Author,
+    ) -> Result<(), Fault> {
+        self.change(|regime| {
+            regime.admit(&mut rule)?;
+
+            regime.book.add(Added { rule, until }, author, Timestamp::now());
+            Ok(())
+        })
+        .await
+    }
+
+    pub async fn remove(&self, name: &str, author: Author) -> Result<(), Fault> {
+        self.change(|regime| {
+            let is_named = |added: &Added| added.rule.name == name;
+            let (complaint, help) = match regime.settings.rules.iter().any(|rule| rule.name == name)
+            {
+                _ if regime.book.remove(Action::Removed, is_named, &author, Timestamp::now()) => {
+                    return Ok(());
+                }
+                true => (
+                    format!("rule {name} comes from the proxy's config file or flags"),
+                    "take it out there, or stop every rule with `respguard rule pause`",
+                ),
+                false => (format!("there is no rule called {name:?}"), "see `respguard rule list`"),
+            };
+            Err(Fault::new("name", complaint, help))
+        })
+        .await
+    }
+
+    pub async fn set_paused(&self, is_paused: bool, author: Author) {
+        self.amend(|regime| regime.book.set_paused(is_paused, author, Timestamp::now())).await;
+    }
+
+    /// Reads the config file again, as SIGHUP asks.
+    pub async fn reload(&self) {
+        match self.source() {
+            Some(source) => self.take_config(source, &read(source).await).await,
+            None => tracing::warn!("there is no config file to reload"),
+        }
+    }
+
+    /// Builds the policy anew, as when commands have been learnt.
+    pub(super) async fn refresh(&self) {
+        self.amend(|_| {}).await;
+    }
+
+    pub(super) async fn end_rules_in_time(&self) {
+        loop {
+            if self.monitor.regime().book.has_expired_rules(Timestamp::now()) {
+                self.refresh().await;
+            }
+            tokio::time::sleep(TICK).await;
+        }
+    }
+
+    pub(super) async fn watch_config(&self) {
+        let Some(source) = self.source() else { return };
+        let mut taken = Ok(source.text.clone());
+        let mut last_seen = taken.clone();
+        loop {
+            tokio::time::sleep(TICK).await;
+            let seen = read(source).await;
+            // A file that is half written may be valid, so it has to stay the same for a moment.
+            if seen != taken && seen == last_seen {
+                self.take_config(source, &seen).await;
+                taken = seen.clone();
+            }
+            last_seen = seen;
+        }
+    }
+
+    /// A pipe can be read only once.
+    fn source(&self) -> Option<&Source> {
+        self.asked.source.as_ref().filter(|source| source.is_file)
+    }
+
+    async fn take_config(&self, source: &Source, text: &Result<String, String>) {
+        let parse =
+            |text: String| config::parse(&source.path, &text).map_err(|error| error.to_string());
+        let settings = text.clone().and_then(parse).and_then(|options| {
+            let settings = source.overrides.clone().over(options).into_settings();
+            settings.ok_or_else(|| format!("{} no longer names an upstream", source.path.display()))
+        });
+        let path = source.path.display();
+        match settings {
+            Ok(settings) => {
+                let stale = self.asked.fixed_differences(&settings);
+                let (rules, groups) =
+                    (settings.reloadable.rules.len(), settings.reloadable.groups.len());
+                self.amend(|regime| {
+                    (regime.settings, regime.config_error) = (settings.reloadable, None)
+                })
+                .await;
+                let (rules, groups) =
+                    (text::plural(rules as u64, "rule"), text::plural(groups as u64, "group"));
+                tracing::info!("reloaded {path}: {rules}, {groups}");
+                if !stale.is_empty() {
+                    tracing::warn!("{path}: a change to {} takes a restart", stale.join(", "));
+                }
+            }
+            Err(error) => {
+                let error = error.replace("\n ", ";");
+                tracing::error!("the old rules stay: {error}");
+                self.amend(|regime| regime.config_error = Some(error)).await;
+            }
+        }
+    }
+
+    async fn amend(&self, change: impl FnOnce(&mut Regime)) {
+        let _ = self
+            .change(|regime| {
+                change(regime);
+                Ok(())
+            })
+            .await;
+    }
+
+    async fn change<T>(
+        &self,
+        change: impl FnOnce(&mut Regime) -> Result<T, Fault>,
+    ) -> Result<T, Fault> {
+        let _changing = self.changing.lock().await;
+        let before = self.monitor.regime();
+        let mut regime = (*before).clone();
+        let outcome = change(&mut regime)?;
+        regime.book.tidy(&regime.settings.rules, Timestamp::now());
+        let mut regime = regime.rebuilt(&self.monitor.shared.catalog);
+        self.monitor.install(&regime);
+        // Traffic comes first: a slow disk must not delay a pause.
+        self.crew.adopt(&regime.policy).await;
+        let is_new = |change: &&_| before.book.changes.first() != Some(*change);
+        let news: Vec<_> = regime.book.changes.iter().take_while(is_new).collect();
+        for change in news.into_iter().rev() {
+            tracing::warn!("{}", text::change(&regime.change(change)));
+        }
+        if regime.book != before.book {
+            regime.store_error =
+                self.store(&regime.book).await.err().map(|error| error.to_string());
+            if let Some(error) = &regime.store_error {
+                tracing::error!("the change will not outlive a restart: {error}");
+            }
+            self.monitor.install(&regime);
+        }
+        Ok(outcome)
+    }
+
+    async fn store(&self, book: &Rulebook) -> io::Result<()> {
+        let path = self
+            .path
+            .clone()
+            .ok_or_else(|| io::Error::other("there is no data folder; give --data-dir"))?;
+        let text = book.to_stored();
+        let write = move || {
+            private_file::write(&path, &text).map_err(|error| {
+                io::Error::other(format!("cannot write {}: {error}", path.display()))
+            })
+        };
+        tokio::task::spawn_blocking(write).await?
+    }
+}
+
+impl Monitor {
+    pub(super) fn install(&self, regime: &Regime) {
+        let rules: Vec<_> =
+            regime.policy.rules().iter().map(|rule| config::Rule::clone(rule)).collect();
+        self.shared.keys.watch(Arc::new(Watchlist::new(regime.settings.groups.clone(), &rules)));
+        self.regime.store(Arc::new(regime.clone()));
+    }
+}
+
+async fn read(source: &Source) -> Result<String, String> {
+    let path = source.path.clone();
+    let text =
+        tokio::task::spawn_blocking(move || config::read(&path).map_err(|error| error.to_string()));
+    text.await.unwrap_or_else(|error| Err(error.to_string()))
+}
