@@ -5,6 +5,7 @@
 
 mod load;
 mod memory;
+mod stalls;
 #[path = "../../tests/integration/support/mod.rs"]
 mod support;
 
@@ -17,11 +18,13 @@ use std::{
     process::{Command, Stdio},
     time::{Duration, Instant},
 };
-use support::{Process, Proxy, Server, eventually, free_port, get_program};
+use support::{
+    Process, Proxy, Server, eventually, free_port, get_program, hundred_rules, twenty_groups,
+};
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the workloads whose names hold this text; `memory` is one too.
+    /// Run only the workloads whose names hold this text; `memory` is one too. `stalls` runs only if named.
     filter: Option<String>,
     #[arg(long, default_value_t = 5)]
     rounds: usize,
@@ -51,11 +54,23 @@ fn main() {
     let raised = rustix::process::Rlimit { current: open_files.maximum, ..open_files };
     rustix::process::setrlimit(rustix::process::Resource::Nofile, raised).unwrap();
 
+    // It pins this process in its own way, so it runs alone.
+    if args.filter.as_deref() == Some("stalls") {
+        return stalls::report(args.rounds);
+    }
+
     let server = Server::any(&[]);
     load::fill(&mut server.client());
-    let plain = Proxy::start(server.address, &["--threads", "1"]);
-    let guarded =
-        Proxy::start(server.address, &["--threads", "1", "--unlink", "--max-write", "1mb"]);
+    let configs = [
+        ("respguard", String::new()),
+        ("respguard, 100 rules", hundred_rules(false)),
+        ("  one a rate on every key", hundred_rules(true)),
+        ("respguard, 20 groups", twenty_groups()),
+    ];
+    let start = |(name, config): (_, String)| {
+        (name, Proxy::with_config(server.address, &["--threads", "1"], &config))
+    };
+    let own = configs.map(start);
     let others =
         args.peer.iter().map(|peer| peer.split_once('=').expect("write --peer NAME=COMMAND"));
     let scripts = [("HAProxy", haproxy()), ("twemproxy", twemproxy())];
@@ -69,8 +84,7 @@ fn main() {
         pid: process.id(),
     };
     let mut targets = peers;
-    targets.push(target("respguard", plain.address, &plain.process));
-    targets.push(target("respguard, guards on", guarded.address, &guarded.process));
+    targets.extend(own.iter().map(|(name, proxy)| target(name, proxy.address, &proxy.process)));
     targets.iter().for_each(|proxy| pin(proxy.pid, 0));
     targets.push(target("Redis itself, direct", server.address, &server.process));
     pin(server.process.id(), 1);
@@ -183,7 +197,7 @@ redis:
   servers:
     - 127.0.0.1:$UPSTREAM:1
 END
-exec {program:?} -c twemproxy.yml -a 127.0.0.1 -s {}",
+exec {program:?} -c twemproxy.yml -o twemproxy.log -a 127.0.0.1 -s {}",
         free_port()
     )
 }

@@ -2,7 +2,7 @@
 //!
 //! Any number of patterns match in one pass over the key, which stops as soon as none can match.
 
-use super::spelling::unescape_first;
+use super::{sieve::Sieve, spelling::unescape_first};
 use regex_automata::{
     Anchored,
     hybrid::dfa::{Cache, DFA},
@@ -24,6 +24,8 @@ pub struct Globs {
     states: ThreadLocal<RefCell<Cache>>,
     /// The list that each pattern is in.
     lists: Vec<u16>,
+    /// Four times as fast as the automaton, and worth it where that would read every key to its end.
+    sieve: Option<Sieve>,
 }
 
 impl Globs {
@@ -31,7 +33,10 @@ impl Globs {
         let patterns = lists.into_iter().zip(0..).flat_map(|(patterns, list)| {
             patterns.iter().map(move |pattern| (translate(pattern.as_bytes()), list))
         });
-        let (regexes, lists): (Vec<_>, _) = patterns.unzip();
+        let ((regexes, literals), lists): ((Vec<_>, Vec<_>), _) = patterns.unzip();
+        let is_worth_it =
+            regexes.iter().any(|regex| regex.contains(".*")) && !literals.iter().any(Vec::is_empty);
+        let sieve = is_worth_it.then(|| Sieve::new(&literals));
         let config = DFA::config().match_kind(regex_automata::MatchKind::All);
         let automaton = DFA::builder()
             .configure(config.skip_cache_capacity_check(true))
@@ -39,7 +44,7 @@ impl Globs {
             .thompson(thompson::Config::new().utf8(false))
             .build_many(&regexes)
             .expect("every glob translates to a valid expression, and no size limit is set");
-        Self { automaton, states: ThreadLocal::new(), lists }
+        Self { automaton, states: ThreadLocal::new(), lists, sieve }
     }
 
     pub fn any_of(patterns: &[String]) -> Self {
@@ -58,19 +63,30 @@ impl Globs {
 
     /// Hands over each list that matches, in no order and perhaps more than once.
     #[inline(always)]
-    pub fn each_match(&self, key: &[u8], mut visit: impl FnMut(usize)) {
-        if self.lists.is_empty() {
-            return;
+    pub fn each_match(&self, key: &[u8], visit: impl FnMut(usize)) {
+        if !self.lists.is_empty() && self.sieve.as_ref().is_none_or(|sieve| sieve.may_be_in(key)) {
+            self.walk(key, visit);
         }
+    }
+
+    #[inline]
+    fn walk(&self, key: &[u8], mut visit: impl FnMut(usize)) {
         let automaton = &self.automaton;
         let cache = &mut self.states.get_or(|| automaton.create_cache().into()).borrow_mut();
         // These calls fail only under limits that are not set.
         let anchored = start::Config::new().anchored(Anchored::Yes);
         let Ok(mut state) = automaton.start_state(cache, &anchored) else { return };
-        let mut bytes = key.iter();
+        let mut rest = key;
         loop {
-            let byte = bytes.next();
-            let next = match byte {
+            // Most bytes lead from one known state to another in which nothing matches yet.
+            while !state.is_tagged()
+                && let [byte, after @ ..] = rest
+                && let next = automaton.next_state_untagged(cache, state, *byte)
+                && !next.is_tagged()
+            {
+                (state, rest) = (next, after);
+            }
+            let next = match rest.first() {
                 Some(byte) => automaton.next_state(cache, state, *byte),
                 None => automaton.next_eoi_state(cache, state),
             };
@@ -81,7 +97,7 @@ impl Globs {
                     visit(self.lists[automaton.match_pattern(cache, state, index)].into());
                 }
             }
-            if state.is_dead() || byte.is_none() {
+            if state.is_dead() || rest.split_off_first().is_none() {
                 return;
             }
         }
@@ -115,13 +131,16 @@ pub fn literal_pattern(spelling: &str) -> String {
 
 const NO_BYTE: &str = r"[^\x00-\xff]";
 
-fn translate(mut glob: &[u8]) -> String {
-    let mut regex = String::new();
-    loop {
+/// The expression for a glob, and the longest run of bytes that every match of it holds.
+fn translate(mut glob: &[u8]) -> (String, Vec<u8>) {
+    let (mut regex, mut runs) = (String::new(), vec![Vec::new()]);
+    while !glob.is_empty() {
+        if b"*?[".contains(&glob[0]) {
+            runs.push(Vec::new());
+        }
         glob = match glob {
-            [] => return regex + "$",
             // Whatever follows matches, so the rest of the key need not be read.
-            [b'*'] => return regex,
+            [b'*'] => break,
             [b'*', rest @ ..] => {
                 regex.push_str(".*");
                 rest
@@ -131,13 +150,16 @@ fn translate(mut glob: &[u8]) -> String {
                 rest
             }
             [b'[', rest @ ..] => translate_class(rest, &mut regex),
-            [first, rest @ ..] => {
-                let (byte, rest) = unescape_first(glob).unwrap_or((*first, rest));
+            _ => {
+                let (byte, rest) = unescape_first(glob).unwrap_or((glob[0], &glob[1..]));
                 let _ = write!(regex, r"\x{byte:02x}");
+                runs.last_mut().into_iter().for_each(|run| run.push(byte));
                 rest
             }
         };
     }
+    regex.push_str(if glob.is_empty() { "$" } else { "" });
+    (regex, runs.into_iter().max_by_key(Vec::len).unwrap_or_default())
 }
 
 /// Redis lets a class be empty or unclosed, and a range run backwards.

@@ -1,6 +1,7 @@
 //! Keys are bytes: how they are named, shown and matched.
 
 mod glob;
+mod sieve;
 mod spelling;
 
 pub use glob::{Globs, Places, covers, fixed_start, literal_pattern};

@@ -78,7 +78,8 @@ pub struct Policy {
     /// Never zero, and never the same for two policies.
     generation: u64,
     rules: Vec<Arc<Armed>>,
-    keys: Globs,
+    /// By kind, so that a request is not matched against patterns that cannot concern it.
+    keys: [Globs; 4],
     without_keys: RuleSet,
     enforced: RuleSet,
     /// By command, and then by kind.
@@ -93,7 +94,13 @@ impl Policy {
     /// While paused, every rule is in shadow.
     pub fn new(rules: Vec<Rule>, is_paused: bool, catalog: &Catalog) -> Self {
         static GENERATIONS: AtomicU64 = AtomicU64::new(1);
-        let keys = Globs::new(rules.iter().map(|rule| rule.keys.as_slice()));
+        let keys = Kind::ALL.map(|kind| {
+            Globs::new(
+                rules
+                    .iter()
+                    .map(|rule| if Kind::of(rule.effect) == kind { &rule.keys[..] } else { &[] }),
+            )
+        });
         let arm = |(place, rule)| Arc::new(Armed::new(rule, place, is_paused));
         let rules: Vec<_> = rules.into_iter().enumerate().map(arm).collect();
         let set =
@@ -182,7 +189,7 @@ impl Policy {
     pub fn rules_on(&self, db: u32, key: &[u8]) -> impl Iterator<Item = &Arc<Armed>> {
         let mut places = Places::new();
         RuleSet::each_in_all([&self.without_keys; 3], |place| places.push(place));
-        self.keys.each_match(key, |place| places.push(place as u16));
+        self.keys.iter().for_each(|keys| keys.each_match(key, |place| places.push(place as u16)));
         places.sort_unstable();
         places.dedup();
         let rules = places.into_iter().map(|place| &self.rules[usize::from(place)]);
@@ -216,7 +223,7 @@ impl Policy {
         let mut places = Places::new();
         RuleSet::each_in_all([covering, scope, &self.without_keys], |place| places.push(place));
         if let Some(key) = key {
-            self.keys.each_match(key, |place| {
+            self.keys[kind as usize].each_match(key, |place| {
                 if covering.has(place) && scope.has(place) && !places.contains(&(place as u16)) {
                     places.push(place as u16);
                 }

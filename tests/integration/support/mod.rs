@@ -4,6 +4,7 @@
 #![allow(dead_code, unused_imports)]
 
 mod client;
+mod policies;
 mod process;
 mod proxy;
 mod server;
@@ -11,6 +12,7 @@ mod wire;
 mod zipf;
 
 pub use client::{Client, command, each, many};
+pub use policies::{hundred_rules, twenty_groups};
 pub use process::{Process, eventually, free_port, get_program};
 pub use proxy::{Proxy, binary, rule};
 pub use server::{Server, each_server};
