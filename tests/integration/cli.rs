@@ -79,8 +79,11 @@ fn check_lists_the_rules_or_points_at_the_line() {
 
 #[test]
 fn the_examples_in_the_docs_are_valid() {
-    let docs =
-        concat!(include_str!("../../README.md"), include_str!("../../docs/configuration.md"));
+    let docs = concat!(
+        include_str!("../../README.md"),
+        include_str!("../../docs/configuration.md"),
+        include_str!("../../docs/rules.md")
+    );
     let examples: Vec<_> =
         docs.split("```toml\n").skip(1).map(|rest| rest.split("```").next().unwrap()).collect();
     assert!(!examples.is_empty());
