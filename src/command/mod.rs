@@ -328,9 +328,11 @@ impl Spec {
     /// What the command can take from its `index`th key.
     pub fn loss(&self, args: Args, index: u32) -> Loss {
         use Effect::*;
-        let is_ahead = |form| {
-            matches!(form, TimeForm::Seconds | TimeForm::Millis)
-                && args.integer(0).is_some_and(|amount| amount > 0)
+        // A key with less time to live may be gone before the commands behind this one run.
+        let is_ahead = |form| match form {
+            TimeForm::Seconds => args.integer(0) >= Some(5),
+            TimeForm::Millis => args.integer(0) >= Some(5_000),
+            TimeForm::UnixSeconds | TimeForm::UnixMillis => false,
         };
         match self.effect {
             _ if !self.writes(index) => Loss::Nothing,
@@ -345,6 +347,19 @@ impl Spec {
             Put => Loss::Bytes,
             Unknown if self.adds_elements() => Loss::Nothing,
             _ => Loss::Elements,
+        }
+    }
+
+    /// The most elements that a request with `count` arguments in all can remove, if that is bounded.
+    pub fn most_removed(&self, args: Args, count: u32) -> Option<u64> {
+        match self.effect {
+            Effect::Remove if ["HDEL", "SREM", "ZREM", "XDEL"].contains(&self.name) => {
+                Some(count.saturating_sub(2).into())
+            }
+            Effect::Pop => Some(args.integer(0).map_or(1, i64::unsigned_abs)),
+            Effect::PopNamed if !self.name.ends_with("MPOP") => Some(1),
+            Effect::Transfer => Some(1),
+            _ => None,
         }
     }
 

@@ -1,6 +1,6 @@
 //! Which part of a key a read asks for, as its arguments say.
 
-use super::{Args, KeyType, Returns, Spec, args::MAX_WORD_BYTES};
+use super::{Args, KeyType, MAX_WORDS, Returns, Spec, args::MAX_WORD_BYTES};
 use crate::resp::{is_option, parse_integer};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -25,28 +25,42 @@ pub enum Span<'a> {
         min: &'a [u8],
         max: &'a [u8],
     },
+    /// Between two IDs of a stream. With `after`, the start itself is left out.
+    Entries {
+        after: bool,
+        start: &'a [u8],
+        end: &'a [u8],
+    },
 }
 
 impl<'a> Part<'a> {
     /// What is asked of the `index`th key. `None` if that is little, or cannot be told.
     pub fn asked(spec: &Spec, args: Args<'a>, index: u32) -> Option<Self> {
-        let is_ranged = args.has("BYSCORE") || args.has("BYLEX");
+        // Looking for an option walks all the keys too, so it is not done for each of many.
+        let is_ranged = || args.has("BYSCORE") || args.has("BYLEX");
         let span = match spec.returns {
             Returns::Little => return None,
             Returns::Sorted if args.keys().nth(1).is_some() => return None,
             Returns::Difference if index > 0 => return None,
-            Returns::Positions if !is_ranged => Span::Positions(args.integer(0)?, args.integer(1)?),
+            Returns::Positions if !is_ranged() => {
+                Span::Positions(args.integer(0)?, args.integer(1)?)
+            }
             Returns::Positions | Returns::Between => between(spec, args)?,
             Returns::Sample => {
                 let count = args.integer(0)?;
                 let span = if count < 0 { Span::Repeats(count.unsigned_abs()) } else { Span::All };
                 return Some(Self { span, skip: 0, most: count.unsigned_abs() });
             }
-            Returns::Following => {
-                let id = args.after("STREAMS").nth(index as usize)?;
-                is_stream_start(id).then_some(Span::All)?
-            }
-            _ => Span::All,
+            Returns::Following if index >= MAX_WORDS => return None,
+            Returns::Following => match args.after("STREAMS").nth(index as usize)? {
+                id if is_stream_start(id) => Span::All,
+                id if args.keys().nth(1).is_none() => {
+                    Span::Entries { after: true, start: id, end: b"+" }
+                }
+                _ => return None,
+            },
+            Returns::Sorted => Span::All,
+            _ => return Some(Self { span: Span::All, skip: 0, most: u64::MAX }),
         };
         let numbers = |option| args.after(option).map_while(parse_integer);
         let mut limit = numbers("LIMIT");
@@ -69,14 +83,14 @@ impl<'a> Part<'a> {
             && (self.skip, self.most) == (0, u64::MAX)
     }
 
-    /// How much it comes to, of a key with this length. For a span between two scores or names,
+    /// How much it comes to, of a key with this length. For a span between two scores, names or IDs,
     /// `counted` is how many lie there; without it, this is the most that there could be.
     pub fn of(&self, length: u64, counted: Option<u64>) -> u64 {
         let spanned = match self.span {
             Span::All => length,
             Span::Positions(first, last) => positions(length, first, last),
             Span::Repeats(count) => count * length.min(1),
-            Span::Between { .. } => counted.unwrap_or(length),
+            Span::Between { .. } | Span::Entries { .. } => counted.unwrap_or(length),
         };
         spanned.saturating_sub(self.skip).min(self.most)
     }
@@ -94,7 +108,12 @@ fn between<'a>(spec: &Spec, args: Args<'a>) -> Option<Span<'a>> {
     let is_reversed = spec.name.contains("REV") || args.has("REV");
     let (min, max) = (args.word(is_reversed.into()), args.word((!is_reversed).into()));
     if spec.key_type == Some(KeyType::Stream) {
-        return (is_stream_start(min) && max == b"+").then_some(Span::All);
+        let is_all = is_stream_start(min) && max == b"+";
+        return Some(if is_all {
+            Span::All
+        } else {
+            Span::Entries { after: false, start: min, end: max }
+        });
     }
     let is_any = |end, spellings: &[&str]| spellings.iter().any(|open| is_option(end, open));
     if is_any(min, &["-", "-inf"]) && is_any(max, &["+", "+inf", "inf"]) {

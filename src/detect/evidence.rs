@@ -46,6 +46,14 @@ impl Evidence<'_> {
         is_length && self.reply.is_some_and(|reply| reply.kind != Kind::Null)
     }
 
+    /// Whether the reply says how many elements were removed.
+    pub fn counts_removal(&self) -> bool {
+        self.reply.is_some_and(|reply| match self.request.spec.effect {
+            Effect::Remove => reply.kind == Kind::Integer,
+            effect => matches!(effect, Effect::Pop | Effect::PopNamed | Effect::Transfer),
+        })
+    }
+
     /// Without a reply, take it that a write worked.
     fn guess(&self, size: &mut KeySize) {
         match self.request.spec.effect {
@@ -303,6 +311,8 @@ impl Evidence<'_> {
             memory: None,
             expiry: match spec.effect {
                 Effect::SetExpiring(form) => self.moment(form, args.word(0)),
+                // MSET has no options, and may have very many keys to search through.
+                Effect::SetEach if spec.name != "MSETEX" => Expiry::Never,
                 _ if args.has("KEEPTTL") => size.expiry,
                 _ => self.expiry_in_options(),
             },
@@ -312,6 +322,9 @@ impl Evidence<'_> {
     /// The hash fields that the request names, as a Bloom filter.
     fn field_names(&self) -> u64 {
         let Request { spec, args, .. } = *self.request;
+        if !spec.names_fields() {
+            return 0;
+        }
         let bits = |name| {
             let hash = foldhash::quality::FixedState::default().hash_one(name);
             (0..FIELD_BITS).fold(0, |bits, part| bits | 1 << (hash >> (part * 6) & 63))
@@ -321,7 +334,7 @@ impl Evidence<'_> {
             .words()
             .position(|word| spec.values == Values::Fields && is_option(word, "FIELDS"));
         let fields = args.words().skip(options.map_or(0, |at| at + 2));
-        fields.filter(|_| spec.names_fields()).map(bits).fold(0, |all, bits| all | bits)
+        fields.map(bits).fold(0, |all, bits| all | bits)
     }
 
     /// The payload and number of the elements in `reply`, the same for RESP2 and RESP3.
@@ -335,15 +348,15 @@ impl Evidence<'_> {
         let leaves =
             if reply.kind == Kind::Null { 0 } else { reply.leaves.saturating_sub(leading) };
         let bytes = reply.bytes().saturating_sub(leading_bytes);
-        let has_pairs = match spec.effect {
+        let has_pairs = || match spec.effect {
             Effect::Scan => !args.has("NOVALUES") && !args.has("NOSCORES"),
             Effect::ReadAll | Effect::Pop | Effect::PopNamed => true,
             _ => args.has("WITHSCORES") || args.has("WITHVALUES"),
         };
         match spec.key_type {
             Some(KeyType::Stream) => (bytes, reply.children),
-            Some(KeyType::Hash) if has_pairs => (bytes, leaves / 2),
-            Some(KeyType::Zset) if has_pairs => (reply.payload[leading as usize], leaves / 2),
+            Some(KeyType::Hash) if has_pairs() => (bytes, leaves / 2),
+            Some(KeyType::Zset) if has_pairs() => (reply.payload[leading as usize], leaves / 2),
             _ => (bytes, leaves),
         }
     }

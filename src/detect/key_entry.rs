@@ -14,8 +14,16 @@ const FORGET_AFTER: Micros = 24 * 3600 * SECOND;
 /// proxy can go unseen.
 const FRESH_FOR: Micros = 4 * SECOND;
 
+/// Longer than most questions take to be answered.
+const REMOVAL_SPAN: Micros = SECOND / 20;
+
+/// The pressure of a key that has just reached a limit.
+const AT_LIMIT: u64 = 512;
+
 /// Growth is measured over one to two of these.
 const GROWTH_SPAN: Micros = 30 * SECOND;
+/// A key has stopped when it has missed this many changes at its pace, and at least so many seconds.
+const STOPPED_AFTER: f64 = 5.0;
 
 #[derive(Clone, Debug)]
 pub struct Touch {
@@ -29,9 +37,39 @@ pub struct Touch {
 struct Check {
     asked: Micros,
     length: u64,
+    /// The length less what has been, or may have been, removed since.
+    left: u64,
 }
 
-/// When a command that could take something from the key was last sent or answered.
+/// Removals whose replies said how many. They lower a length without outdating it.
+#[derive(Clone, Copy, Debug, Default)]
+struct Removals {
+    last: Micros,
+    /// In the [`REMOVAL_SPAN`] that holds `last`, and in the one before.
+    counts: [u64; 2],
+}
+
+impl Removals {
+    fn count(&mut self, elements: u64, now: Micros) {
+        match (now / REMOVAL_SPAN).saturating_sub(self.last / REMOVAL_SPAN) {
+            0 => self.counts[0] += elements,
+            1 => self.counts = [elements, self.counts[0]],
+            _ => self.counts = [elements, 0],
+        }
+        self.last = self.last.max(now);
+    }
+
+    /// The most that can have been removed since `moment`.
+    fn since(&self, moment: Micros) -> u64 {
+        match self.last.checked_sub(moment) {
+            None => 0,
+            Some(..=REMOVAL_SPAN) => self.counts.iter().sum(),
+            Some(_) => u64::MAX,
+        }
+    }
+}
+
+/// When a command that could take an unknown amount from the key was last sent or answered.
 #[derive(Clone, Copy, Debug, Default)]
 struct Losses {
     bytes: Micros,
@@ -57,6 +95,9 @@ pub struct KeyEntry {
     check: Option<Check>,
     /// Earlier checks, the older first.
     milestones: [Option<Check>; 2],
+    /// When a check last found another length than the one before.
+    changed: Micros,
+    removals: Removals,
     losses: Losses,
 }
 
@@ -106,9 +147,13 @@ impl KeyEntry {
     /// Orders keys by how far they are past half a rule's limit. Zero for a key that is not.
     pub fn pressure(&self) -> u64 {
         let (bound, (bytes, elements)) = (self.watch.near_limit, self.size.extent());
-        let times = |value: u64, bound: u64| value.saturating_mul(256) / bound.max(1);
+        let times = |value: u64, bound: u64| value.saturating_mul(AT_LIMIT / 2) / bound.max(1);
         let pressure = times(bytes, bound.bytes).max(times(elements, bound.elements));
         if bound.is_passed(bytes, elements) { pressure } else { 0 }
+    }
+
+    pub fn is_over_limit(&self) -> bool {
+        self.pressure() >= AT_LIMIT
     }
 
     pub fn last_touched(&self) -> Option<Micros> {
@@ -133,8 +178,19 @@ impl KeyEntry {
     }
 
     /// Follows a command that ran, once `size` has been revised from `before`.
-    pub(super) fn note_change(&mut self, before: &KeySize, loss: Loss, now: Micros) {
-        self.note_loss(loss, now);
+    pub(super) fn note_change(
+        &mut self,
+        before: &KeySize,
+        loss: Loss,
+        is_counted: bool,
+        now: Micros,
+    ) {
+        self.note_loss(if is_counted { loss.min(Loss::Bytes) } else { loss }, now);
+        let removed = before.extent().1.saturating_sub(self.size.extent().1);
+        if is_counted && removed > 0 {
+            self.removals.count(removed, now);
+            self.check.iter_mut().for_each(|check| check.left = check.left.saturating_sub(removed));
+        }
         self.size.follow_with_memory(before, loss > Loss::Nothing);
         if loss == Loss::Everything {
             self.pinned_until = 0;
@@ -147,10 +203,14 @@ impl KeyEntry {
     /// Notes that the present length is the server's answer to a question sent at `asked`.
     pub(super) fn note_check(&mut self, asked: Micros) {
         let Some(length) = self.size.length() else { return };
-        let check = Some(Check { asked, length: length.value });
+        let left = length.value.saturating_sub(self.removals.since(asked));
+        let check = Some(Check { asked, length: length.value, left });
         let [older, newer] = &mut self.milestones;
         if newer.is_none_or(|newer| asked >= newer.asked + GROWTH_SPAN) {
             *older = std::mem::replace(newer, check);
+        }
+        if self.check.is_none_or(|last| last.length != length.value) {
+            self.changed = asked;
         }
         (self.check, self.is_suspect) = (check, false);
     }
@@ -158,7 +218,8 @@ impl KeyEntry {
     /// Takes in what the server said of the key.
     pub(super) fn note_reading(&mut self, reading: &Reading) {
         let before = self.size;
-        self.size.take_reading(reading);
+        let was_just_used = self.last_touched().is_some_and(|at| reading.asked < at + FRESH_FOR);
+        self.size.take_reading(reading, was_just_used);
         if self.size.key_type != before.key_type {
             (self.check, self.milestones) = (None, [None; 2]);
         }
@@ -182,6 +243,8 @@ impl KeyEntry {
             return None;
         }
         let pace = (last.length as f64 - first.length as f64) / span as f64 * SECOND as f64;
+        let unchanged_for = now.saturating_sub(self.changed) as f64 / SECOND as f64;
+        let pace = if unchanged_for * pace.abs().min(1.0) > STOPPED_AFTER { 0.0 } else { pace };
         let share = pace / last.length.max(1) as f64;
         let (weight, elements) = self.size.extent();
         let seconds_until = |bound: u64, value: u64| {
@@ -215,16 +278,20 @@ impl Gauge {
         if of_bytes { self.losses.bytes } else { self.losses.elements }
     }
 
-    /// A length that the key is sure to have: one that was asked lately with nothing lost since,
-    /// or while the request that wants to know was already waiting.
+    /// A length that the key is sure to have: one that was asked while the request that wants to
+    /// know was already waiting, or lately and with nothing uncounted lost since.
     pub fn sure_length(
         &self,
         of_bytes: bool,
         waiting_since: Option<Micros>,
         now: Micros,
     ) -> Option<u64> {
-        let Check { asked, length } = self.check?;
+        let Check { asked, length, left } = self.check?;
         let is_fresh = asked > self.last_loss(of_bytes) && now < asked + FRESH_FOR;
-        (is_fresh || waiting_since.is_some_and(|since| asked >= since)).then_some(length)
+        if waiting_since.is_some_and(|since| asked >= since) {
+            Some(length)
+        } else {
+            is_fresh.then_some(left)
+        }
     }
 }

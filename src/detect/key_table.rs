@@ -381,7 +381,7 @@ mod tests {
         for (name, loss) in [(b"kept", Loss::Elements), (b"gone", Loss::Everything)] {
             let key = table.hasher().key(0, name);
             table.pin(key, 1);
-            table.update(key, 2, |entry| entry.note_change(&Default::default(), loss, 2));
+            table.update(key, 2, |entry| entry.note_change(&Default::default(), loss, false, 2));
             table.take_probe(key, Some(&reading), 3);
             assert_eq!(table.holds(key.hash), loss == Loss::Elements);
         }

@@ -338,7 +338,12 @@ impl Observer<'_> {
         self.table.update(key, self.now, |entry| {
             let before = entry.size;
             evidence.revise(&mut entry.size);
-            entry.note_change(&before, spec.loss(args, evidence.index), self.now);
+            entry.note_change(
+                &before,
+                spec.loss(args, evidence.index),
+                evidence.counts_removal(),
+                self.now,
+            );
             let writes = spec.writes(evidence.index);
             if evidence.tells_length() {
                 entry.note_check(sent);

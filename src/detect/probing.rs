@@ -52,8 +52,12 @@ impl Inquiries {
         self.is_open.store(is_open, Relaxed);
     }
 
+    pub fn is_open(&self) -> bool {
+        self.is_open.load(Relaxed)
+    }
+
     /// Never waits. Returns whether an answer can be hoped for.
     pub fn send(&self, inquiry: Inquiry, answer: Option<oneshot::Sender<Reading>>) -> bool {
-        self.is_open.load(Relaxed) && self.sender.try_send((inquiry, answer)).is_ok()
+        self.is_open() && self.sender.try_send((inquiry, answer)).is_ok()
     }
 }

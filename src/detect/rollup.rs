@@ -133,14 +133,14 @@ impl Rollup {
         })
     }
 
-    /// Forgets everything, and expects about so many requests and bytes.
-    pub(super) fn clear(&mut self, requests: u64, bytes: u64, watchlist: Arc<Watchlist>) {
+    /// Forgets everything, and expects about so many requests.
+    pub(super) fn clear(&mut self, requests: u64, watchlist: Arc<Watchlist>) {
         self.samples.clear();
         self.names.clear();
         self.rare = 0;
         self.recent_rare.fill(0);
-        let expected = (requests + bytes / BYTES_A_REQUEST) as f32;
-        self.first_stride = (expected / SAMPLE_SIZE as f32).clamp(1.0, 1e4);
+
+        self.first_stride = (requests as f32 / SAMPLE_SIZE as f32).clamp(1.0, 1e4);
         self.draw_next();
         self.groups.clear();
         self.groups.resize(watchlist.groups().len(), FamilyStats::default());

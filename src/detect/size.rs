@@ -161,7 +161,7 @@ impl KeySize {
     }
 
     /// Takes in what the server said when asked.
-    pub(super) fn take_reading(&mut self, reading: &Reading) {
+    pub(super) fn take_reading(&mut self, reading: &Reading, was_just_used: bool) {
         if reading.key_type != self.key_type || reading.length == Some(0) {
             *self = Self { key_type: reading.key_type, ..Self::default() };
         }
@@ -175,10 +175,10 @@ impl KeySize {
         }
         self.follow_with_memory(&before, false);
         if let Some(memory) = reading.memory {
-            self.memory = Some(memory);
-            if !is_string && (before.memory, before.elements) != (self.memory, self.elements) {
-                self.estimate_bytes(memory, before.memory.is_some());
+            if !is_string {
+                self.estimate_bytes(memory, was_just_used);
             }
+            self.memory = Some(memory);
         }
         if reading.expiry != Expiry::Unknown {
             self.expiry = reading.expiry;
@@ -186,7 +186,7 @@ impl KeySize {
     }
 
     /// Works out a collection's payload from its memory, erring low.
-    fn estimate_bytes(&mut self, memory: u64, has_changed: bool) {
+    fn estimate_bytes(&mut self, memory: u64, was_just_used: bool) {
         // What Redis 7.0, the least frugal server, spends on each element.
         let overhead = match self.key_type {
             Some(KeyType::Zset) => 96,
@@ -198,15 +198,18 @@ impl KeySize {
         let allocated = memory - memory / 8;
         let estimate =
             allocated.saturating_sub(elements.value.saturating_mul(overhead)).max(memory / 16);
-        self.bytes = match self.bytes {
-            // Numbers are stored in less than they take to spell, but not in a fraction of it.
-            Some(known) if known.value > memory * if has_changed { 1 } else { 4 } => {
-                Measure::estimated(estimate)
+        // A refusal keeps away the read that would correct a figure that is too high. So what
+        // traffic showed falls with the memory, and is kept only if no fall can have gone unseen.
+        let known = self.bytes.and_then(|known| match self.memory {
+            Some(before) if memory < before => {
+                Measure::estimated(known.value.saturating_sub(before - memory))
             }
-            Some(known) if known.certainty == Certainty::Exact => Some(known),
-            Some(known) if known.source != Source::Probe && known.value > estimate => Some(known),
-            _ => Measure::estimated(estimate),
-        };
+            Some(_) => Some(known),
+            None => (was_just_used && known.certainty != Certainty::Estimated).then_some(known),
+        });
+        let stands =
+            |known: &Measure| known.certainty == Certainty::Exact || known.value > estimate;
+        self.bytes = known.filter(stands).or(Measure::estimated(estimate));
     }
 
     /// Lets the memory fall as the size did since `before`, until it is next asked.

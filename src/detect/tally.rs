@@ -153,7 +153,7 @@ impl Tally {
         let total = self.traffic.all_commands();
         let bytes = total.bytes_in + total.bytes_out;
         self.sketch.clear(Weight { requests: total.requests, bytes });
-        self.rollup.clear(total.requests, bytes, watchlist);
+        self.rollup.clear(total.requests, watchlist);
         self.traffic.clear();
         self.rules.clear();
         self.failure = None;

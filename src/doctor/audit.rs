@@ -125,7 +125,7 @@ impl Server {
             return fine("Big keys are freed in the background.");
         }
         let explanation = format!(
-            "Every client waits while a big key is freed by: {}. The proxy cannot rewrite those.",
+            "Every client waits while a big key is freed by: {}. The proxy can rewrite only the plain DELs and flushes that pass through it.",
             causes.join("; ")
         );
         Some((

@@ -76,7 +76,13 @@ impl Breach {
                 told(elements)
             ),
             Self::ReadElements { elements, limit } => format!(
-                "it would read {} elements, and the limit is {limit}. Use {}",
+                "it would read {}{} elements, and the limit is {limit}. Use {}",
+                // A stream's entries are counted only as far as the limit.
+                if spec.key_type == Some(KeyType::Stream) && elements - 1 == limit {
+                    "at least "
+                } else {
+                    ""
+                },
                 told(elements),
                 smaller_read(spec)
             ),

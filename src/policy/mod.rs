@@ -15,7 +15,7 @@ pub use breach::{Breach, MAX_HELD};
 pub use rates::Rates;
 pub use rule_set::RuleSet;
 pub use rulebook::{Action, Added, Author, Change, Rulebook};
-pub use size::{Assume, SizedCall};
+pub use size::{Assume, SizedCall, fewest_over};
 
 use crate::{
     command::{Access, Catalog, MAX_COMMANDS, Spec},
@@ -87,7 +87,9 @@ pub struct Policy {
     concerns: Box<[Concerns; MAX_COMMANDS]>,
     lowest_write_limit: u64,
     refuses: bool,
+    refuses_by_size: bool,
     tells_callers_apart: bool,
+    tells_databases_apart: bool,
 }
 
 impl Policy {
@@ -136,9 +138,12 @@ impl Policy {
             refuses: rules
                 .iter()
                 .any(|rule| rule.is_enforced && Kind::of(rule.effect) != Kind::Rewrite),
-            tells_callers_apart: rules
-                .iter()
-                .any(|rule| !rule.clients.is_empty() || !rule.db.is_empty()),
+            refuses_by_size: rules.iter().any(|rule| rule.is_enforced && rule.judges_size()),
+            tells_callers_apart: rules.iter().any(|rule| !rule.clients.is_empty()),
+            tells_databases_apart: rules.iter().any(|rule| {
+                let has_state = rule.judges_size() || matches!(rule.effect, RuleEffect::MaxRate(_));
+                !rule.db.is_empty() || (rule.is_enforced && has_state)
+            }),
             rules,
         }
     }
@@ -169,15 +174,25 @@ impl Policy {
         self.refuses
     }
 
+    pub fn refuses_by_size(&self) -> bool {
+        self.refuses_by_size
+    }
+
     /// Whether any request could be refused or rewritten.
     pub fn enforces(&self) -> bool {
         !self.enforced.is_empty()
     }
 
-    /// Whether any rule depends on the caller or the database.
+    /// Whether any rule depends on the caller.
     #[inline(always)]
     pub fn tells_callers_apart(&self) -> bool {
         self.tells_callers_apart
+    }
+
+    /// Whether any rule depends on the database, or on what is known of a key in it.
+    #[inline(always)]
+    pub fn tells_databases_apart(&self) -> bool {
+        self.tells_databases_apart
     }
 
     /// The rules that apply to this caller in this database.

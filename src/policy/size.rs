@@ -4,7 +4,7 @@ use super::Breach;
 use crate::{
     command::{Args, KeyType, Part, Returns, Span, Spec},
     config::RuleEffect,
-    detect::Gauge,
+    detect::{Gauge, Micros},
     resp::parse_integer,
 };
 
@@ -13,6 +13,9 @@ const SMALL_RANGE: u64 = 100;
 
 /// Taken off each element where the fields of a hash are left out, so as to err low.
 const FIELD_NAME_BYTES: u64 = 64;
+
+const MAX_ENTRIES_COUNTED: u64 = 20_001;
+const RECENT_MILLIS: u64 = 60_000;
 
 /// What to make of a key whose size is not known, and of a range that has not been counted.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,11 +29,23 @@ pub struct SizedCall<'a> {
     pub spec: &'static Spec,
     pub args: Args<'a>,
     pub keys: u32,
-    /// How many elements lie in its range of scores or names, if the server has said.
+    /// How many elements lie in its range of scores, names or IDs, if the server has said.
     pub counted: Option<u64>,
 }
 
-impl<'a> SizedCall<'a> {
+/// The fewest of a key's elements that are over a read limit.
+pub fn fewest_over(effect: RuleEffect, gauge: &Gauge) -> u64 {
+    let within = match effect {
+        RuleEffect::MaxReadElements(limit) => limit,
+        RuleEffect::MaxRead(limit) => {
+            (limit.0 as f64 * gauge.length as f64 / gauge.bytes.max(1) as f64).ceil() as u64
+        }
+        _ => 0,
+    };
+    within.saturating_add(1)
+}
+
+impl SizedCall<'_> {
     /// How it would break a size rule. `known` has each key's index, gauge and length.
     pub fn breach(
         &self,
@@ -57,12 +72,34 @@ impl<'a> SizedCall<'a> {
         }
     }
 
-    /// The range that only the server can count, if it reads one.
-    pub fn range_to_count(&self) -> Option<[&'a [u8]; 3]> {
-        match Part::asked(self.spec, self.args, 0)?.span {
-            Span::Between { counter, min, max } => Some([counter.as_bytes(), min, max]),
-            _ => None,
-        }
+    /// Whether it reads a range that only the server can count.
+    pub fn reads_range(&self) -> bool {
+        let span = Part::asked(self.spec, self.args, 0).map(|part| part.span);
+        matches!(span, Some(Span::Between { .. } | Span::Entries { .. }))
+    }
+
+    /// The command that counts its range, as far as `most`, unless that is not worth asking.
+    ///
+    /// A stream has no such command, so its entries are read. That is not done for those of the
+    /// last minute, which is what a consumer that keeps up asks for with every poll.
+    pub fn counting_command(&self, most: u64, now: Micros) -> Option<Vec<Vec<u8>>> {
+        let key = self.args.keys().next()?;
+        let words = match Part::asked(self.spec, self.args, 0)?.span {
+            Span::Between { counter, min, max } => {
+                [counter.as_bytes(), key, min, max].map(Vec::from).into()
+            }
+            Span::Entries { after, start, end } => {
+                let millis = start.split(|byte| b"(-".contains(byte)).find(|part| !part.is_empty());
+                let millis = millis.map_or(Some(0), parse_integer)?.unsigned_abs();
+                if most > MAX_ENTRIES_COUNTED || millis.saturating_add(RECENT_MILLIS) > now / 1000 {
+                    return None;
+                }
+                let (start, most) = ([&b"("[..after.into()], start].concat(), most.to_string());
+                [b"XRANGE", key, &start, end, b"COUNT", most.as_bytes()].map(Vec::from).into()
+            }
+            _ => return None,
+        };
+        Some(words)
     }
 
     fn may_grow(&self, length: u64) -> bool {

@@ -44,10 +44,6 @@ impl Rights {
         self.checked.is_some_and(|at| self.forbidden.is_empty() || at.elapsed() < RETRY_AFTER)
     }
 
-    pub fn forget(&mut self) {
-        self.checked = None;
-    }
-
     pub fn forbidden(&self) -> Vec<&'static str> {
         self.forbidden.iter().copied().collect()
     }

@@ -103,8 +103,10 @@ impl Prober {
     ) {
         let (mut link, mut rights) = (None, Rights::default());
         let (mut pause, mut last_batch) = (Duration::ZERO, Instant::now());
+        let mut is_resuming = false;
         loop {
-            let batch = if rights.is_known() || self.agenda().rate == 0 {
+            // An empty batch finds out whether all is well, at the start and after a pause.
+            let batch = if (rights.is_known() && !is_resuming) || self.agenda().rate == 0 {
                 let spacing = Duration::from_secs(1) / BATCHES_A_SECOND as u32;
                 self.next_batch(shared, &mut urgent, last_batch + spacing).await
             } else {
@@ -115,13 +117,17 @@ impl Prober {
                 continue;
             };
             last_batch = Instant::now();
+            let (was_connected, is_check) = (link.is_some(), batch.is_empty());
             let ask = self.probe(&mut link, &mut rights, upstream, shared, clock, batch);
             let outcome = timeout(TIMEOUT, ask).await.unwrap_or(Err(Trouble::Busy));
             let (state, cause) = match outcome {
                 Ok(()) if last_batch.elapsed() < SLOW => (ProbeState::Working, None),
                 Ok(()) | Err(Trouble::Busy) => (ProbeState::BackingOff, None),
                 // The server closes a connection that it finds idle.
-                Err(Trouble::Closed) => (ProbeState::Working, None),
+                Err(Trouble::Closed) if was_connected => (ProbeState::Working, None),
+                Err(Trouble::Closed) => {
+                    (ProbeState::Unreachable, Some("it closed the connection".into()))
+                }
                 Err(Trouble::Unreachable(cause)) => (ProbeState::Unreachable, Some(cause)),
                 Err(Trouble::NeedsLogin(cause)) => (ProbeState::NeedsLogin, Some(cause)),
             };
@@ -130,18 +136,18 @@ impl Prober {
                 (status.state, status.cause) = (state, cause);
                 (status.forbidden, status.lacks_keys) = (rights.forbidden(), rights.lacks_keys());
             }
+            is_resuming = state != ProbeState::Working;
             pause = match state {
+                ProbeState::Working if is_check => pause,
                 ProbeState::Working => Duration::ZERO,
                 ProbeState::NeedsLogin => LONGEST_PAUSE,
                 ProbeState::Unreachable => (pause * 2).clamp(FIRST_PAUSE, TIMEOUT),
                 _ => (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
             };
-            if !pause.is_zero() {
+            if is_resuming {
                 shared.inquiries.set_open(false);
                 tokio::time::sleep(pause).await;
                 while urgent.try_recv().is_ok() {}
-                // With nothing to ask, it would never find out that all is well again.
-                rights.forget();
             }
         }
     }

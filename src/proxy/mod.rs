@@ -6,6 +6,7 @@ mod aggregator;
 mod journal;
 mod monitor;
 mod relay;
+mod shelf;
 mod steward;
 mod worker;
 
@@ -55,7 +56,7 @@ pub enum StartError {
     #[error("cannot start the worker threads: {0}")]
     Threads(io::Error),
     #[error(transparent)]
-    Rulebook(#[from] steward::BadRulebook),
+    Rulebook(#[from] shelf::BadRulebook),
 }
 
 fn listen_help(cause: &io::Error, flag: &str) -> String {
@@ -114,10 +115,10 @@ impl Proxy {
         if settings.listen == settings.admin {
             return Err(StartError::SamePort(settings.listen));
         }
-        let book_path = steward::rulebook_path(&settings);
-        let book = steward::read_rulebook(book_path.as_ref())?;
+
         let listener = listen(settings.listen, "--listen")?;
         settings.listen = listener.local_addr().unwrap_or(settings.listen);
+        let (shelf, book) = shelf::Shelf::open(&settings)?;
 
         let upstream = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
         let (inquiries, urgent) = Inquiries::new();
@@ -127,7 +128,7 @@ impl Proxy {
         let regime = regime.rebuilt(&shared.catalog);
         let monitor = Arc::new(Monitor::new(settings, shared, upstream, regime));
         let crew = Crew::start(&monitor, listener).map_err(StartError::Threads)?;
-        let steward = Arc::new(Steward::new(monitor.clone(), crew.clone(), book_path, asked));
+        let steward = Arc::new(Steward::new(monitor.clone(), crew.clone(), shelf, asked));
         Ok(Self { monitor, crew, steward, urgent: Some(urgent) })
     }
 

@@ -83,6 +83,8 @@ enum Pause {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Requests {
     Flowing,
+    /// No more will be read, and some still wait in the session.
+    Waiting,
     /// No more will be read. The upstream is told so once it has the rest.
     Ending,
     Ended,
@@ -121,6 +123,8 @@ impl Relay<'_> {
             }
             if self.requests == Requests::Flowing && self.should_end_requests() {
                 self.end_requests();
+            } else if self.requests == Requests::Waiting && !self.session.is_waiting() {
+                self.requests = Requests::Ending;
             } else if self.session.upstream_outbox().len() == unsent {
                 // Otherwise a reply has released requests that were waiting for it.
                 ready!(self.poll_alarm(task));
@@ -152,7 +156,7 @@ impl Relay<'_> {
                 let _ = SockRef::from(&self.upstream).shutdown(Shutdown::Write);
                 self.requests = Requests::Ended;
             }
-            if self.requests == Requests::Ended {
+            if matches!(self.requests, Requests::Waiting | Requests::Ended) {
                 return Poll::Pending;
             }
             // A reset is a close like any other.
@@ -217,7 +221,8 @@ impl Relay<'_> {
     /// Starts a half-close: the server runs what is complete, cancels what blocks, and closes.
     fn end_requests(&mut self) {
         self.worker.with_context(|cx| self.session.client_closed(cx));
-        self.requests = Requests::Ending;
+        self.requests =
+            if self.session.is_waiting() { Requests::Waiting } else { Requests::Ending };
     }
 }
 

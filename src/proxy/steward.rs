@@ -2,54 +2,25 @@
 //!
 //! Every change makes a whole new policy and hands it to the workers. No connection notices.
 
-use super::{Monitor, worker::Crew};
+use super::{Monitor, shelf::Shelf, worker::Crew};
 use crate::{
     config::{self, Fault, Settings, Source, WrittenRule},
     detect::Watchlist,
-    policy::{Action, Added, Author, Rulebook},
-    private_file,
+    policy::{Action, Added, Author},
     report::{Regime, text},
 };
 use jiff::Timestamp;
-use std::{io, path::PathBuf, sync::Arc, time::Duration};
+use std::{sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
 /// How often the clock and the file are looked at. Reading the file, unlike asking the kernel for
 /// events, works alike through swapped links, bind mounts and network file systems.
 const TICK: Duration = Duration::from_millis(250);
 
-#[derive(Debug, thiserror::Error)]
-#[error("cannot read the rules that were added, in {}: {cause}\n  help: repair the file, or move it away to start without them", path.display())]
-pub struct BadRulebook {
-    path: PathBuf,
-    cause: String,
-}
-
-/// Proxies may share a data folder, so the name tells them apart by what outlives a restart.
-pub(super) fn rulebook_path(settings: &Settings) -> Option<PathBuf> {
-    let upstream = format!("{}-{}", settings.upstream.host, settings.upstream.port);
-    Some(match &settings.data_dir {
-        Some(dir) => dir.join(format!("rules-{upstream}.json")),
-        None => config::default_data_dir()?
-            .join(format!("rules-{upstream}-via-{}.json", settings.listen.port())),
-    })
-}
-
-pub(super) fn read_rulebook(path: Option<&PathBuf>) -> Result<Rulebook, BadRulebook> {
-    let Some(path) = path else { return Ok(Rulebook::default()) };
-    let book = match std::fs::read_to_string(path) {
-        Ok(text) => Rulebook::from_stored(&text),
-        // A folder that cannot be entered holds nothing of ours.
-        Err(_) if !path.exists() => Ok(Rulebook::default()),
-        Err(error) => Err(error.to_string()),
-    };
-    book.map_err(|cause| BadRulebook { path: path.clone(), cause })
-}
-
 pub struct Steward {
     monitor: Arc<Monitor>,
     crew: Arc<Crew>,
-    path: Option<PathBuf>,
+    shelf: Shelf,
     /// The settings as they were asked for, before any port was chosen.
     asked: Settings,
     /// Held through each change, so that changes reach the file and the workers in order.
@@ -60,10 +31,10 @@ impl Steward {
     pub(super) fn new(
         monitor: Arc<Monitor>,
         crew: Arc<Crew>,
-        path: Option<PathBuf>,
+        shelf: Shelf,
         asked: Settings,
     ) -> Self {
-        Self { monitor, crew, path, asked, changing: Mutex::new(()) }
+        Self { monitor, crew, shelf, asked, changing: Mutex::new(()) }
     }
 
     pub async fn add(
@@ -208,27 +179,13 @@ impl Steward {
         }
         if regime.book != before.book {
             regime.store_error =
-                self.store(&regime.book).await.err().map(|error| error.to_string());
+                self.shelf.store(&regime.book).await.err().map(|error| error.to_string());
             if let Some(error) = &regime.store_error {
                 tracing::error!("the change will not outlive a restart: {error}");
             }
             self.monitor.install(&regime);
         }
         Ok(outcome)
-    }
-
-    async fn store(&self, book: &Rulebook) -> io::Result<()> {
-        let path = self
-            .path
-            .clone()
-            .ok_or_else(|| io::Error::other("there is no data folder; give --data-dir"))?;
-        let text = book.to_stored();
-        let write = move || {
-            private_file::write(&path, &text).map_err(|error| {
-                io::Error::other(format!("cannot write {}: {error}", path.display()))
-            })
-        };
-        tokio::task::spawn_blocking(write).await?
     }
 }
 

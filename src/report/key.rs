@@ -80,7 +80,8 @@ fn advise(
     let mut advice = Vec::new();
     let rate = traffic.map_or(0, |traffic| traffic.requests / seconds.max(1) as u64);
     if rate >= HOT {
-        let limit = 10_u64.pow((rate / 2).ilog10());
+        let unit = 10_u64.pow((rate / 2).ilog10());
+        let limit = rate / 2 / unit * unit;
         advice.push(format!(
             "It is hot. Cache it in its callers; until then: {}",
             rule(format!("--max-rate {limit}"))

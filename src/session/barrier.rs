@@ -23,13 +23,14 @@ pub struct Barrier {
     pub follows_prefix: bool,
     /// Set while the backlog is being let go: no request in it may wait.
     pub is_abandoned: bool,
-    /// The last request may change who the caller is, or the database.
+    /// The last request may change who the caller is or the database, and some rule cares.
     pub follows_new_identity: bool,
     /// How many questions about its rights the waiting request has had.
     questions: u8,
     /// The waiting request's questions about its keys, which have a deadline.
     pub inquest: Option<Box<Inquest>>,
-    pub shuns_prober_until: Micros,
+    /// Once the client has closed, when all waiting ends.
+    pub closes_at: Option<Micros>,
 }
 
 impl Barrier {
@@ -96,9 +97,8 @@ impl Session {
 
     /// Whether the next request has to wait, unread, until it is known whose it is.
     #[inline(always)]
-    pub(super) fn awaits_identity(&self, cx: &Context) -> bool {
+    pub(super) fn awaits_identity(&self) -> bool {
         self.barrier.follows_new_identity
-            && cx.policy.tells_callers_apart()
             && !self.fifo.is_settled()
             && self.pairing == Pairing::Paired
             && self.framer.is_between_requests()

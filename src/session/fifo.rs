@@ -128,6 +128,10 @@ impl Fifo {
         self.bytes() >= MAX_BYTES
     }
 
+    pub fn may_be_blocked(&self) -> bool {
+        self.entries.iter().any(|entry| entry.spec.blocks || entry.origin == Origin::Unmeasured)
+    }
+
     pub fn has_own_entries(&self) -> bool {
         self.entries.iter().any(|entry| matches!(entry.origin, Origin::Local | Origin::Internal(_)))
     }

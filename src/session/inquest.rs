@@ -16,7 +16,7 @@ use crate::{
 };
 
 /// The longest that a request waits for answers.
-const PATIENCE: Micros = 50_000;
+pub(super) const PATIENCE: Micros = 50_000;
 
 /// How often a request looks for an answer of the prober's.
 const LOOK_EVERY: Micros = 1_000;
@@ -30,8 +30,8 @@ pub struct Inquest {
     pub next_look: Option<Micros>,
     /// The sum of the counts so far, unless the server would not give one.
     pub counted: Option<u64>,
-    /// How many elements were asked for by name.
-    pub named: u64,
+    /// How many counts were asked for.
+    pub counts: u64,
     /// The server wants a login first.
     pub is_stranger: bool,
     /// It would not tell this client a length.
@@ -122,7 +122,8 @@ impl Session {
             inquest.was_forbidden |=
                 matches!(question, Question::Length(_)) && error.is_some() && !is_other_type;
             if question == Question::Count {
-                let count = number.unwrap_or((reply.kind == Kind::Text).into());
+                let count =
+                    number.unwrap_or(if reply.kind == Kind::Text { 1 } else { reply.children });
                 inquest.counted =
                     inquest.counted.filter(|_| error.is_none()).map(|sum| sum + count);
             }

@@ -3,7 +3,7 @@
 
 use super::{Context, Session, fifo::Question, guard::Hit, lane::Gate, mirror::Mirror};
 use crate::{
-    command::{Args, MAX_WORDS, Spec},
+    command::{Args, Control, MAX_WORDS, Spec},
     config::RuleEffect,
     key::{self, Key},
     policy::{Armed, Breach, Concerns, Kind, each_or_none},
@@ -56,6 +56,9 @@ impl Session {
     /// Finds the rules that the request breaks. Returns false if it has to wait for an answer.
     pub(super) fn judge(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let Some(spec) = self.call.named.filter(|_| !self.guard.is_judged) else { return true };
+        if spec.control == Some(Control::Multi) && self.await_sizes_ahead(gate, cx) {
+            return false;
+        }
         let judges_size = cx.policy.concerns(spec).has(Kind::Size);
         let tolls = self.judge_names(cx);
         if judges_size && !self.judge_sizes(gate, cx) {

@@ -11,6 +11,7 @@ mod guard;
 mod inquest;
 mod judge;
 mod lane;
+mod lookahead;
 mod mirror;
 mod replies;
 mod requests;
@@ -96,6 +97,7 @@ pub struct Session {
     guard: guard::Guard,
     barrier: barrier::Barrier,
     unlink: unlink::Permission,
+    sizing: sizing::Sizing,
     fifo: fifo::Fifo,
     mirror: mirror::Mirror,
     replies: replies::Replies,
@@ -113,6 +115,7 @@ impl Session {
             guard: guard::Guard::default(),
             barrier: barrier::Barrier::default(),
             unlink: unlink::Permission::default(),
+            sizing: sizing::Sizing::default(),
             fifo: fifo::Fifo::default(),
             mirror: mirror::Mirror::new(Caller::new(client)),
             replies: replies::Replies::default(),
@@ -155,21 +158,36 @@ impl Session {
     /// When [`Self::time_passed`] is due, if a request waits with a deadline.
     #[inline]
     pub fn wake_at(&self) -> Option<Micros> {
-        self.barrier.inquest.as_ref().map(|inquest| inquest.wake_at())
+        let answers = self.barrier.inquest.as_ref().map(|inquest| inquest.wake_at());
+        answers.into_iter().chain(self.barrier.closes_at.filter(|_| self.barrier.is_up())).min()
     }
 
     /// Lets a waiting request go on. What comes of it is left in the outboxes.
     pub fn time_passed(&mut self, cx: &mut Context) {
         self.mirror.enrol(cx.tally);
-        self.retry_barrier(cx);
+        match self.barrier.closes_at {
+            Some(moment) if moment <= cx.now => self.abandon_barrier(cx),
+            _ => self.retry_barrier(cx),
+        }
         self.answer_locally(cx);
     }
 
-    /// The client will send no more. Lets go of what was held back, so that the close can follow.
+    /// The client will send no more, and the close can follow once nothing [`Self::is_waiting`].
+    ///
+    /// What waits gets a moment more to be judged, but not behind a blocked pop, which would take
+    /// a job that nobody will read.
     pub fn client_closed(&mut self, cx: &mut Context) {
-        self.mirror.enrol(cx.tally);
-        self.abandon_barrier(cx);
-        self.send_local_replies();
+        let grace =
+            if self.is_waiting() && !self.fifo.may_be_blocked() { inquest::PATIENCE } else { 0 };
+        self.barrier.closes_at = Some(cx.now + grace);
+        if grace == 0 {
+            self.time_passed(cx);
+        }
+    }
+
+    #[inline]
+    pub fn is_waiting(&self) -> bool {
+        self.barrier.is_up()
     }
 
     /// Counts the requests that never got their replies.

@@ -82,6 +82,9 @@ impl Session {
                     self.after_reply(&mut gate, cx);
                 }
                 ReplyStep::Opened(reply) => self.open(reply),
+                ReplyStep::More if self.replies.is_held && self.is_answer_due() => {
+                    gate.discard(&mut self.to_client)
+                }
                 ReplyStep::More if self.replies.is_held => gate.hold(&mut self.to_client),
                 ReplyStep::More => {}
                 ReplyStep::Malformed => {
@@ -152,6 +155,10 @@ impl Session {
         );
         self.mirror.logged_in |= input.len() < len;
         input
+    }
+
+    fn is_answer_due(&self) -> bool {
+        self.fifo.front().is_some_and(|entry| matches!(entry.origin, Origin::Internal(_)))
     }
 
     /// The FIFO whose front the next value answers.

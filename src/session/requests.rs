@@ -38,7 +38,7 @@ impl Session {
             if gate.unread().is_empty() {
                 break;
             }
-            if self.awaits_identity(cx) {
+            if self.awaits_identity() {
                 return (gate.finish(&mut self.to_upstream), Some(gate.at));
             }
             let progress = self.read_request(input, &mut gate.at, cx);
@@ -67,6 +67,7 @@ impl Session {
             || self.pairing != Pairing::Paired
             || !self.fifo.has_room_for_detail()
             || !self.fifo.is_settled()
+            || self.mirror.db != self.mirror.asked_db
         {
             return input;
         }
@@ -241,10 +242,14 @@ impl Session {
         {
             self.unlink = Default::default();
         }
-        self.barrier.follows_new_identity = is_login
-            || matches!(control, Control::Select | Control::Reset)
+        let may_rename = is_login
+            || control == Control::Reset
             || (control == Control::Client
                 && (is_subcommand("SETNAME") || is_subcommand("SETINFO")));
+        // A SELECT may fail, or be dropped with its transaction.
+        let may_move = self.mirror.asked_db != self.mirror.db && !self.mirror.asked_multi;
+        self.barrier.follows_new_identity = (may_rename && cx.policy.tells_callers_apart())
+            || (may_move && cx.policy.tells_databases_apart());
         let is_prefix =
             control == Control::Asking || (control == Control::Client && is_subcommand("CACHING"));
         let ends_pairing = match control {

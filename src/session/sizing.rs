@@ -5,32 +5,48 @@
 //! the request passes.
 
 use super::{
-    Context, Session,
+    Context, Pairing, Session,
     fifo::{Entry, Question},
     guard::Hit,
     lane::Gate,
+    lookahead::find_in_transaction,
 };
 use crate::{
-    command::{Args, KeyType, Layout, Loss, Returns, Role, Spec},
+    command::{Effect, KeyType, Layout, Loss, Returns, Role, Spec},
     config::RuleEffect,
     detect::{Gauge, Inquiry, MEMORY_SAMPLES, Micros, SECOND},
     key::{self, MAX_NAME, OwnedKey},
-    policy::{Armed, Assume, Kind, SizedCall},
+    policy::{Armed, Assume, Kind, SizedCall, fewest_over},
     resp::{Arg, Begin, MAX_TEXT, Reply, RequestFramer},
 };
 use smallvec::SmallVec;
-use std::sync::Arc;
+use std::{cmp::Reverse, sync::Arc};
 
-/// The most keys, and the most elements, that are asked about for one request.
-const MAX_QUESTIONS: usize = 64;
+/// The most that is asked about for one request. The longest keys go first.
+const MAX_KEYS_ASKED: usize = 1024;
+const MAX_KEYS_PROBED: usize = 16;
+const MAX_ELEMENTS_ASKED: usize = 64;
 
 /// After the prober has been too slow for one request, those behind it do not wait for this long.
 const PROBER_SHUNNED_FOR: Micros = SECOND;
+
+/// What the size rules remember of one connection.
+#[derive(Default)]
+pub struct Sizing {
+    /// The most elements that its commands in flight can remove, where that is bounded.
+    removing: u64,
+    /// A Bloom filter of the keys that it may have shrunk since its replies stopped being read.
+    shrunk_unseen: u64,
+    /// The hash of the full key that it was last found to be adding to.
+    last_grown: u64,
+    shuns_prober_until: Micros,
+}
 
 /// One of the request's keys that the table knows.
 struct Known<'a> {
     index: u32,
     name: &'a [u8],
+    hash: u64,
     gauge: Gauge,
     rules: SmallVec<[&'a Arc<Armed>; 2]>,
 }
@@ -42,34 +58,87 @@ struct Assessment {
     /// What an enforced rule would like to know.
     lengths: Vec<(Box<[u8]>, KeyType)>,
     wants_memory: bool,
-    wants_count: bool,
+    count: Option<Count>,
+    /// The news for [`Sizing::last_grown`].
+    grown: Option<u64>,
     /// A rule in shadow cannot ask, and has to go by the reply.
     awaits_reply: bool,
+}
+
+enum Count {
+    /// The elements in the request's range, by this command.
+    Range(Vec<Vec<u8>>),
+    /// Those of the elements that it names which are there already.
+    Members,
 }
 
 impl Session {
     /// Returns false if the request has to wait for an answer.
     pub(super) fn judge_sizes(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
-        let Some(assessment) = self.assess(cx) else { return true };
-        let has_questions = !assessment.lengths.is_empty() || assessment.wants_count;
-        if has_questions && !self.guard.refuses() && self.await_answers(&assessment, gate, cx) {
-            return false;
+        let Some(mut assessment) = self.assess(cx) else { return true };
+        let has_questions = !assessment.lengths.is_empty() || assessment.count.is_some();
+        if has_questions && !self.guard.refuses() {
+            if self.await_answers(&assessment, gate, cx) {
+                return false;
+            }
+            // It may have turned out that there is nothing that can be asked.
+            assessment = self.assess(cx).unwrap_or_default();
         }
+        self.sizing.last_grown = assessment.grown.unwrap_or(self.sizing.last_grown);
         self.call.awaits_reply = assessment.awaits_reply;
         assessment.hits.into_iter().for_each(|hit| self.guard.note(hit));
         true
     }
 
+    /// Where the prober cannot stand in, asks ahead of a MULTI about the stale keys over a limit
+    /// that its commands name. Returns whether to wait.
+    pub(super) fn await_sizes_ahead(&mut self, gate: &mut Gate, cx: &Context) -> bool {
+        let (table, mut wanted) = (&cx.shared.keys, Assessment::default());
+        if !cx.policy.refuses_by_size() || cx.shared.inquiries.is_open() || !self.can_ask() {
+            return false;
+        }
+        let is_judged =
+            |spec: &Spec| cx.policy.enforced(&self.mirror.scope, spec, Kind::Size).next().is_some();
+        find_in_transaction(gate.unread(), &cx.shared.catalog, is_judged, |_, name| {
+            let hash = table.hasher().key(self.mirror.asked_db, name).hash;
+            let gauge = table
+                .read(hash, |entry| entry.gauge(cx.now).filter(|_| entry.is_over_limit()))??;
+            let is_new = !wanted.lengths.iter().any(|(known, _)| **known == *name);
+            if is_new && gauge.sure_length(true, None, cx.now).is_none() {
+                wanted.lengths.push((name.into(), gauge.key_type));
+            }
+            (wanted.lengths.len() == MAX_KEYS_PROBED).then_some(())
+        });
+        !wanted.lengths.is_empty() && self.await_answers(&wanted, gate, cx)
+    }
+
     /// Tells the table what the request could take from its keys, ahead of its reply.
-    pub(super) fn announce_losses(&self, cx: &Context) {
+    pub(super) fn announce_losses(&mut self, cx: &Context) {
         let (spec, args, table) = (self.call.spec(), self.fifo.open_args(), &cx.shared.keys);
-        if spec.flushes() {
+        let is_paired = self.pairing == Pairing::Paired;
+        if is_paired && self.oldest_in_flight().is_none() {
+            self.sizing.removing = 0;
+        }
+        // The other database is not looked up for these two, which are rare.
+        if spec.flushes()
+            || spec.effect == Effect::Move
+            || (spec.effect == Effect::Copy && args.has("DB"))
+        {
             table.expect_flush(cx.now);
+            self.sizing.shrunk_unseen |= if is_paired { 0 } else { u64::MAX };
         }
         for (name, index) in args.keys().map(key::bounded).zip(0..) {
             let key = table.hasher().key(self.mirror.asked_db, &name);
-            if table.may_hold(key.hash) && spec.loss(args, index) > Loss::Nothing {
-                table.expect_loss(key, spec.loss(args, index), cx.now);
+            let mut loss = if table.may_hold(key.hash) { spec.loss(args, index) } else { continue };
+            if loss == Loss::Elements
+                && let Some(elements) = spec.most_removed(args, self.call.count)
+            {
+                (self.sizing.removing, loss) =
+                    (self.sizing.removing.saturating_add(elements), Loss::Bytes);
+            }
+            if loss > Loss::Nothing {
+                table.expect_loss(key, loss, cx.now);
+                self.sizing.shrunk_unseen |= u64::from(!is_paired) << (key.hash % 64);
             }
         }
     }
@@ -78,7 +147,10 @@ impl Session {
     pub(super) fn judge_reply(&mut self, entry: &Entry, reply: &Reply, cx: &mut Context) {
         self.mirror.rescope(cx.policy);
         let args = self.fifo.args_of(entry);
-        let elements = reply.leaves / if args.has("WITHSCORES") { 2 } else { 1 };
+        let elements = match entry.spec.key_type {
+            Some(KeyType::Stream) => reply.children,
+            _ => reply.leaves / if args.has("WITHSCORES") { 2 } else { 1 },
+        };
         for (rule, key) in
             cx.policy.matches(&self.mirror.scope, entry.spec, Kind::Size, args.keys())
         {
@@ -114,7 +186,13 @@ impl Session {
                 rules.push(rule)
             });
             // The framer keeps only the start of a very long name.
-            (is_of_its_type && name.len() < MAX_TEXT).then_some(Known { index, name, gauge, rules })
+            (is_of_its_type && name.len() < MAX_TEXT).then_some(Known {
+                index,
+                name,
+                hash,
+                gauge,
+                rules,
+            })
         };
         self.fifo.open_args().keys().zip(0..).filter_map(know).collect()
     }
@@ -142,51 +220,72 @@ impl Session {
     ) {
         let inquest = self.barrier.inquest.as_deref();
         let answered = inquest.filter(|inquest| inquest.has_asked && self.fifo.is_settled());
-        let (spec, counted) = (self.call.spec(), answered.and_then(|inquest| inquest.counted));
+        let counted =
+            answered.filter(|inquest| inquest.counts > 0).and_then(|inquest| inquest.counted);
+        let spec = self.call.spec();
         let call = SizedCall { spec, args: self.fifo.open_args(), keys: self.call.keys, counted };
         let is_intersection = spec.returns == Returns::Intersection;
         let is_matched = |key: &&Known| key.rules.iter().any(|own| own.place == rule.place);
         let judged = known.iter().filter(|key| is_intersection || is_matched(key));
-        let breach = |length: &dyn Fn(&Gauge) -> Option<u64>, assume| {
-            let sized =
-                judged.clone().filter_map(|key| Some((key.index, key.gauge, length(&key.gauge)?)));
+        let breach = |length: &dyn Fn(&Known) -> Option<u64>, assume| {
+            let sized = judged.clone().filter_map(|key| Some((key.index, key.gauge, length(key)?)));
             call.breach(rule.effect, sized, assume)
         };
-        if breach(&|gauge| Some(gauge.length), Assume::Worst).is_none() {
+        let (Some(_), Some(first)) =
+            (breach(&|key| Some(key.gauge.length), Assume::Worst), known.iter().find(is_matched))
+        else {
             return;
-        }
-        let of_bytes = matches!(rule.effect, RuleEffect::MaxRead(_));
-        let is_steady = |gauge: &Gauge| !self.may_be_changing(gauge.last_loss(of_bytes), cx);
-        let hit = |breach| {
-            Hit::new(rule, &self.call, known.iter().find(is_matched).map(|key| key.name), breach)
         };
+        let of_bytes = matches!(rule.effect, RuleEffect::MaxRead(_));
+        let is_steady = |key: &Known| !self.may_be_changing(key, of_bytes, cx);
+        let removing = self.oldest_in_flight().map_or(0, |_| self.sizing.removing);
+        let hit = |breach| Hit::new(rule, &self.call, Some(first.name), breach);
         if !rule.is_enforced {
-            match breach(&|gauge| is_steady(gauge).then_some(gauge.length), Assume::Best) {
+            let length =
+                |key: &Known| is_steady(key).then(|| key.gauge.length.saturating_sub(removing));
+            match breach(&length, Assume::Best) {
                 Some(breach) => found.hits.push(hit(breach)),
                 None => found.awaits_reply |= !self.mirror.asked_multi && !spec.adds_elements(),
             }
             return;
         }
+
         // An answer also shows that the client is logged in, and so may be told of the key.
         let must_ask = !self.mirror.logged_in && self.can_ask() && inquest.is_none();
-        let sure_length = |gauge: &Gauge| {
-            let since = inquest.map(|inquest| inquest.since);
-            gauge.sure_length(of_bytes, since, cx.now).filter(|_| is_steady(gauge) && !must_ask)
+        let sure_length = |key: &Known| {
+            let length =
+                key.gauge.sure_length(of_bytes, inquest.map(|inquest| inquest.since), cx.now)?;
+            (is_steady(key) && !must_ask).then(|| length.saturating_sub(removing))
         };
-        let may_only_update = spec.adds_elements() && membership_test(spec).is_some();
         let sure = breach(&sure_length, Assume::Best);
-        let only_updates =
-            answered.is_some_and(|inquest| inquest.named > 0 && counted == Some(inquest.named));
-        found.hits.extend(sure.filter(|_| !only_updates).map(hit));
-        found.wants_count |= may_only_update || (sure.is_none() && call.range_to_count().is_some());
+        if spec.adds_elements() && membership_test(spec).is_some() && self.can_ask() {
+            found.count = Some(Count::Members);
+            // With no answer in time, a write is taken to be like the last one that had an answer.
+            let adds = answered.map_or(self.sizing.last_grown == first.hash, |inquest| {
+                counted != Some(inquest.counts)
+            });
+            found.grown = answered.map(|_| if adds { first.hash } else { 0 });
+            found.hits.extend(sure.filter(|_| adds).map(hit));
+        } else {
+            found.hits.extend(sure.map(hit));
+        }
         if sure.is_some() {
             return;
         }
-        let can_be_settled =
-            |gauge: &Gauge| self.can_ask() || (is_steady(gauge) && call.range_to_count().is_none());
-        let unsure =
-            judged.filter(|key| sure_length(&key.gauge).is_none() && can_be_settled(&key.gauge));
-        found.lengths.extend(unsure.map(|key| (key.name.into(), key.gauge.key_type)));
+
+        if call.reads_range() {
+            let command = call.counting_command(fewest_over(rule.effect, &first.gauge), cx.now);
+            let Some(command) = command.filter(|_| self.can_ask()) else { return };
+            found.count.get_or_insert(Count::Range(command));
+        }
+        // A length that is only a lower bound may be why the request seems to be within the limit.
+        let is_unsure = |key: &&Known| match sure_length(key) {
+            Some(length) => length < key.gauge.length && self.can_ask(),
+            None => self.can_ask() || is_steady(key),
+        };
+        let mut unsure: Vec<_> = judged.filter(is_unsure).collect();
+        unsure.sort_by_key(|key| Reverse(key.gauge.length));
+        found.lengths.extend(unsure.iter().map(|key| (key.name.into(), key.gauge.key_type)));
         found.wants_memory |= of_bytes;
         if let (true, Some(key_type)) = (is_intersection, spec.key_type) {
             let is_unknown =
@@ -196,19 +295,22 @@ impl Session {
         }
     }
 
-    /// Whether a loss at this time could be from one of this client's commands that has not run yet.
-    fn may_be_changing(&self, last_loss: Micros, cx: &Context) -> bool {
+    /// When the oldest of this client's commands that may not have run yet was sent.
+    fn oldest_in_flight(&self) -> Option<Micros> {
+        self.replies.oldest_queued().or(self.fifo.front()).map(|entry| entry.sent)
+    }
+
+    /// Whether one of those could take an unknown amount from the key.
+    fn may_be_changing(&self, key: &Known, of_bytes: bool, cx: &Context) -> bool {
+        let last_loss = key.gauge.last_loss(of_bytes).max(cx.shared.keys.last_flush());
         // In a transaction, a request waits only if it was found steady when it came.
         let was_steady = self.mirror.asked_multi && self.barrier.inquest.is_some();
-        let oldest = self.replies.oldest_queued().or(self.fifo.front()).map(|entry| entry.sent);
-        !was_steady && oldest.is_some_and(|sent| last_loss.max(cx.shared.keys.last_flush()) >= sent)
+        self.sizing.shrunk_unseen >> (key.hash % 64) & 1 == 1
+            || (!was_steady && self.oldest_in_flight().is_some_and(|sent| last_loss >= sent))
     }
 
     /// Asks what can be asked. Returns whether to wait.
     fn await_answers(&mut self, wanted: &Assessment, gate: &mut Gate, cx: &Context) -> bool {
-        if wanted.lengths.is_empty() && !self.can_ask() {
-            return false;
-        }
         if self.await_turn_to_ask(cx) {
             return true;
         }
@@ -216,7 +318,7 @@ impl Session {
             return self.await_prober(wanted, cx);
         }
         let table = &cx.shared.keys;
-        for (name, key_type) in wanted.lengths.iter().take(MAX_QUESTIONS) {
+        for (name, key_type) in wanted.lengths.iter().take(MAX_KEYS_ASKED) {
             let (name, key_type) = (&**name, *key_type);
             table.pin(table.hasher().key(self.mirror.db, &key::bounded(name)), cx.now);
             self.ask(
@@ -230,30 +332,20 @@ impl Session {
                 self.ask(Question::Memory(key_type), &words, Some(name), cx);
             }
         }
-        if wanted.wants_count {
-            self.ask_count(cx);
-        }
-        !self.fifo.is_settled()
-    }
-
-    /// Asks how many elements lie in the request's range, or how many of those it names are there.
-    fn ask_count(&mut self, cx: &Context) {
-        let (spec, record) = (self.call.spec(), self.fifo.open_args().0.to_vec());
-        let args = Args(&record);
-        let key = args.keys().next().unwrap_or_default();
-        if let Some([counter, min, max]) =
-            (SizedCall { spec, args, keys: 1, counted: None }).range_to_count()
-        {
-            return self.ask(Question::Count, &[counter, key, min, max], None, cx);
-        }
-        let Some(test) = membership_test(spec) else { return };
-        let elements = named_elements(&self.to_upstream.held, spec).unwrap_or_default();
-        for element in &elements {
-            self.ask(Question::Count, &[test.as_bytes(), key, element], None, cx);
+        let counting = match &wanted.count {
+            Some(Count::Range(command)) => vec![command.clone()],
+            Some(Count::Members) => {
+                membership_questions(&self.to_upstream.held, self.call.spec()).unwrap_or_default()
+            }
+            None => Vec::new(),
+        };
+        for words in &counting {
+            self.ask(Question::Count, &Vec::from_iter(words.iter().map(Vec::as_slice)), None, cx);
         }
         if let Some(inquest) = &mut self.barrier.inquest {
-            inquest.named = elements.len() as u64;
+            inquest.counts = counting.len() as u64;
         }
+        !self.fifo.is_settled()
     }
 
     fn await_prober(&mut self, wanted: &Assessment, cx: &Context) -> bool {
@@ -265,13 +357,13 @@ impl Session {
             .inquest
             .as_ref()
             .is_none_or(|inquest| !inquest.has_asked || inquest.was_forbidden);
-        if wanted.lengths.is_empty() || !could_help || cx.now < self.barrier.shuns_prober_until {
+        if wanted.lengths.is_empty() || !could_help || cx.now < self.sizing.shuns_prober_until {
             return false;
         }
         let db = self.mirror.asked_db;
         let Some(inquest) = self.inquest(cx) else {
             if is_waiting {
-                self.barrier.shuns_prober_until = cx.now + PROBER_SHUNNED_FOR;
+                self.sizing.shuns_prober_until = cx.now + PROBER_SHUNNED_FOR;
             }
             return false;
         };
@@ -281,7 +373,7 @@ impl Session {
             name.len() <= MAX_NAME && cx.shared.inquiries.send(inquiry, None)
         };
         inquest.look_again(cx.now);
-        is_waiting || wanted.lengths.iter().take(MAX_QUESTIONS).all(inquire)
+        is_waiting || wanted.lengths.iter().take(MAX_KEYS_PROBED).all(inquire)
     }
 }
 
@@ -295,20 +387,26 @@ fn membership_test(spec: &Spec) -> Option<&'static str> {
     }
 }
 
-/// The fields or members that a write names, unless they are too many or too long to ask about.
-fn named_elements(request: &[u8], spec: &'static Spec) -> Option<Vec<Vec<u8>>> {
+/// A question for each field or member that a write names, unless they are too many or too long.
+fn membership_questions(request: &[u8], spec: &'static Spec) -> Option<Vec<Vec<Vec<u8>>>> {
     let (mut framer, mut at) = (RequestFramer::default(), 0);
     let Begin::Request(count) = framer.begin(request, &mut at) else { return None };
     framer.arg(request, &mut at, false);
-    let (mut layout, mut elements, mut is_name) = (Layout::new(spec, count), Vec::new(), true);
+    let (mut layout, mut questions, mut is_name) = (Layout::new(spec, count), Vec::new(), true);
+    let mut start = vec![Vec::from(membership_test(spec)?)];
     while let Arg::Next { len, text } = framer.arg(request, &mut at, true) {
-        if layout.take(text) == Role::Value {
-            if is_name && (elements.len() == MAX_QUESTIONS || len > text.len() as u64) {
-                return None;
+        match layout.take(text) {
+            Role::Key => start.push(text.into()),
+            Role::Value if is_name => {
+                if questions.len() == MAX_ELEMENTS_ASKED || len > text.len() as u64 {
+                    return None;
+                }
+                questions.push([start.as_slice(), &[text.into()]].concat());
+                is_name = spec.key_type != Some(KeyType::Hash);
             }
-            elements.extend(is_name.then(|| text.to_vec()));
-            is_name = !is_name || spec.key_type != Some(KeyType::Hash);
+            Role::Value => is_name = true,
+            Role::Word => {}
         }
     }
-    Some(elements)
+    Some(questions)
 }

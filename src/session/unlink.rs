@@ -7,12 +7,14 @@
 //! which soon is all that the user may touch, without the denials that a guess would leave in the
 //! ACL log.
 
-use super::{Context, Pairing, Session, fifo::Question, lane::Gate};
+use super::{
+    Context, Pairing, Session, fifo::Question, lane::Gate, lookahead::find_in_transaction,
+};
 use crate::{
-    command::{Catalog, Control, Spec},
+    command::Spec,
     detect::{Micros, SECOND},
     policy::{Kind, RuleSet},
-    resp::{Arg, Begin, RequestFramer, encode_command},
+    resp::encode_command,
 };
 use std::sync::atomic::Ordering::Relaxed;
 
@@ -152,7 +154,7 @@ impl Session {
         }
     }
 
-    /// Nothing can be asked inside MULTI, so ask ahead of it for a DEL that has arrived with it.
+    /// Asks ahead of a MULTI for a DEL that has arrived with it. Returns false to wait.
     pub(super) fn clear_transaction(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let (catalog, scope) = (&cx.shared.catalog, &self.mirror.scope);
         let delete = catalog.find(b"DEL");
@@ -162,11 +164,16 @@ impl Session {
         {
             return true;
         }
-        let open_question = find_in_queued_deletes(gate.unread(), catalog, |key| {
-            wants_unlink(cx, scope, delete, [key].into_iter())
-                .then(|| self.unlink.verdict(key, cx))
-                .filter(|verdict| matches!(verdict, Verdict::Ask(_)))
-        });
+        let open_question = find_in_transaction(
+            gate.unread(),
+            catalog,
+            |spec| spec.id == delete.id,
+            |_, key| {
+                wants_unlink(cx, scope, delete, [key].into_iter())
+                    .then(|| self.unlink.verdict(key, cx))
+                    .filter(|verdict| matches!(verdict, Verdict::Ask(_)))
+            },
+        );
         !open_question.is_some_and(|verdict| self.await_permission(verdict, gate, cx))
     }
 
@@ -219,37 +226,4 @@ fn wants_unlink<'a>(
     keys: impl Iterator<Item = &'a [u8]>,
 ) -> bool {
     cx.policy.matches(scope, spec, Kind::Rewrite, keys).iter().any(|(rule, _)| rule.is_enforced)
-}
-
-/// Tries `find` on each key of each DEL in `input`, up to the end of the transaction.
-fn find_in_queued_deletes<T>(
-    input: &[u8],
-    catalog: &Catalog,
-    mut find: impl FnMut(&[u8]) -> Option<T>,
-) -> Option<T> {
-    let (mut framer, mut at) = (RequestFramer::default(), 0);
-    while let Begin::Request(_) = framer.begin(input, &mut at) {
-        let Arg::Next { text, .. } = framer.arg(input, &mut at, true) else { break };
-        let spec = catalog.find(text);
-        if matches!(
-            spec.control,
-            Some(Control::Exec | Control::Discard | Control::Multi | Control::Reset)
-        ) {
-            break;
-        }
-        loop {
-            match framer.arg(input, &mut at, spec.name == "DEL") {
-                Arg::Next { text, .. }
-                    if spec.name == "DEL"
-                        && let Some(found) = find(text) =>
-                {
-                    return Some(found);
-                }
-                Arg::Next { .. } => {}
-                Arg::End => break,
-                Arg::More | Arg::Malformed(_) => return None,
-            }
-        }
-    }
-    None
 }

@@ -2,10 +2,22 @@
 
 use crate::support::{Client, Proxy, Server, binary, each, eventually, rule};
 use rustix::process::Signal;
-use std::{fs, os::unix::fs::symlink};
+use std::{
+    fs,
+    os::unix::fs::symlink,
+    path::{Path, PathBuf},
+};
 
 fn is_refused(client: &mut Client, line: &str) -> bool {
     client.call(line).starts_with("-GUARD")
+}
+
+fn rules_file(data: &Path, server: &Server, proxy: &Proxy) -> PathBuf {
+    data.join(format!(
+        "rules-127.0.0.1-{}-via-{}.json",
+        server.address.port(),
+        proxy.address.port()
+    ))
 }
 
 #[test]
@@ -97,7 +109,12 @@ fn an_added_rule_and_a_pause_outlive_a_crash_and_a_rule_ends_by_itself() {
             && second.says("rule list").contains("expired rule deny-2")
     );
 
-    let file = data.path().join(format!("rules-127.0.0.1-{}.json", server.address.port()));
+    assert!(
+        !is_refused(&mut start().client(), "GET long"),
+        "a proxy beside it has rules of its own"
+    );
+
+    let file = rules_file(data.path(), &server, &second);
     drop(second);
     fs::write(&file, "{\"version\": 1, \"added\": [").unwrap();
     let arguments =
@@ -114,8 +131,7 @@ fn an_added_rule_and_a_pause_outlive_a_crash_and_a_rule_ends_by_itself() {
 fn a_rule_acts_even_if_it_cannot_be_stored() {
     let (server, data) = (Server::any(&[]), tempfile::tempdir().unwrap());
     let proxy = Proxy::start(server.address, &["--data-dir", data.path().to_str().unwrap()]);
-    fs::create_dir(data.path().join(format!("rules-127.0.0.1-{}.json", server.address.port())))
-        .unwrap();
+    fs::create_dir(rules_file(data.path(), &server, &proxy)).unwrap();
     let output = proxy.cli(&["rule", "add", "--keys", "k", "--deny"]);
     assert!(String::from_utf8(output.stderr).unwrap().contains("will not outlive a restart"));
     assert!(is_refused(&mut proxy.client(), "GET k"));

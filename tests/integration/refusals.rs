@@ -16,7 +16,7 @@ const COMMANDS: &str = "HSET h # v # v # v; HSET h # v; HSET h2 # v # v # v # v;
     RPUSH l # # #; LPUSH l #; LPOP l #; LTRIM l # -1; LRANGE l 0 -1; LRANGE l # #; LRANGE l -# -1; \
     ZADD z # # # # # #; ZINCRBY z 1 #; ZREMRANGEBYSCORE z # #; ZPOPMIN z; ZCARD z; ZRANGE z 0 -1; \
     ZRANGE z # # REV; ZRANGEBYSCORE z # #; ZRANGE z # # BYSCORE LIMIT # #; \
-    XADD x 1-* f v; XADD x 1-* f v; XADD x MAXLEN # 1-* f v; XLEN x; XRANGE x - + COUNT #; \
+    XADD x 1-* f v; XADD x 1-* f v; XADD x MAXLEN # 1-* f v; XLEN x; XRANGE x - + COUNT #; XRANGE x 1-# 1-#; \
     SET str v*10 EX 999; SET str v*200 EX 999; SET str v*400 EX 999; SET str v; GET str; \
     APPEND str v*50; SET h v EX 999; MSET hot 1 str v; INCR hot; GET hot; MGET str hot; KEYS none; \
     DEL h; DEL s z; UNLINK l x; EXPIRE s 0; EXPIRE h 999; FLUSHDB; NOPE; \
@@ -62,7 +62,7 @@ fn random_pipeline(random: &mut Rng) -> Vec<String> {
 }
 
 /// Runs a refused command on a copy of the data, after what was queued before it.
-fn assert_over_limit(scratch: &mut Client, queued: &[&str], line: &str, refusal: &str) {
+fn is_over_limit(scratch: &mut Client, queued: &[&str], line: &str, refusal: &str) -> bool {
     let copies = KEYS.map(|key| format!("COPY {key} {key} DB 1")).join("; ");
     scratch.call(&format!("SELECT 1; FLUSHDB; SELECT 0; {copies}; SELECT 1"));
     queued.iter().for_each(|line| drop(scratch.call(line)));
@@ -75,11 +75,11 @@ fn assert_over_limit(scratch: &mut Client, queued: &[&str], line: &str, refusal:
     match refusal.split(' ').nth(2).unwrap() {
         "read" => {
             let replies = number(scratch.call(line));
-            assert!(replies / if line.starts_with("HGETALL") { 2 } else { 1 } > MAX_READ, "{line}");
+            replies / if line.starts_with("HGETALL") { 2 } else { 1 } > MAX_READ
         }
-        "full" => assert!(length(scratch) >= MAX_ELEMENTS, "{line}"),
-        "bytes" => assert!(number(scratch.call("STRLEN str")) > 150, "{line}"),
-        _ => {}
+        "full" => length(scratch) >= MAX_ELEMENTS,
+        "bytes" => number(scratch.call("STRLEN str")) > 150,
+        _ => true,
     }
 }
 
@@ -94,19 +94,20 @@ fn every_reply_is_the_direct_one_or_a_refusal_that_changed_nothing() {
         let mut refusing = std::collections::BTreeSet::new();
         for seed in 0..2500 {
             let lines = random_pipeline(&mut Rng::with_seed(seed));
-            println!("seed {seed}: {lines:?}");
+            let case = format!("{}, seed {seed}: {lines:?}", server.kind);
             guarded.send(&lines.join("; "));
             let mut queued: Option<Vec<&str>> = None;
             for line in &lines {
                 let reply = guarded.reply();
                 if reply.starts_with("-GUARD ") {
-                    assert_over_limit(&mut scratch, queued.as_deref().unwrap_or(&[]), line, &reply);
+                    let before = queued.as_deref().unwrap_or(&[]);
+                    assert!(is_over_limit(&mut scratch, before, line, &reply), "{reply} in {case}");
                     refusing.extend(reply.split(' ').nth(2).map(String::from));
                     // Directly, a command that the server rejects plays its part.
                     direct.call("REFUSED");
                     continue;
                 }
-                assert_eq!(reply, direct.call(line), "{}: {line}", server.kind);
+                assert_eq!(reply, direct.call(line), "{line} in {case}");
                 match line.as_str() {
                     "MULTI" => queued = Some(Vec::new()),
                     "EXEC" => queued = None,
@@ -114,7 +115,7 @@ fn every_reply_is_the_direct_one_or_a_refusal_that_changed_nothing() {
                 }
             }
             let digest = format!("DEBUG DIGEST-VALUE {}", KEYS.join(" "));
-            assert_eq!(behind.call(&digest), direct.call(&digest), "{}", server.kind);
+            assert_eq!(behind.call(&digest), direct.call(&digest), "{case}");
         }
         refusing.remove("rate");
         assert_eq!(Vec::from_iter(refusing), ["bytes", "deny", "full", "read", "ttl", "write"]);

@@ -24,11 +24,11 @@ fn a_rule_matches_by_key_exception_command_database_and_caller_even_in_one_pipel
         let refused = proxy.client().refused(
             "SET a:1 v; SET a:ok v; GET a:1; MGET b a:2; GET near; SELECT 3; PING; SELECT 99; GET 1; \
              SELECT 0; GET 2; CLIENT SETNAME cron-1; GET 3; AUTH batch wrong; SET 4 v*6; \
-             AUTH batch pw; SET 5 v*6; RESET; GET 6; SET 7 v*6",
+             AUTH batch pw; SET 5 v*6; RESET; GET 6; SET 7 v*6; SELECT 3; MULTI; SELECT 0; DISCARD; GET 8",
         );
         assert_eq!(
             refused,
-            ["SET a:1 v", "MGET b a:2", "GET near", "PING", "GET 1", "GET 3", "SET 5 v*6"]
+            ["SET a:1 v", "MGET b a:2", "GET near", "PING", "GET 1", "GET 3", "SET 5 v*6", "GET 8"]
         );
     }
 }

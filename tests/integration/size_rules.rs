@@ -6,7 +6,10 @@
 use crate::support::{
     Client, Proxy, Server, Wire, command, each, each_server, eventually, many, rule,
 };
-use respguard::detect::SECOND;
+use respguard::{
+    command::KeyType,
+    detect::{Reading, SECOND},
+};
 
 #[track_caller]
 fn refusal(client: &mut Client, line: &str) -> String {
@@ -45,6 +48,10 @@ fn a_read_is_judged_by_what_it_would_return_and_told_what_to_use() {
             ("XRANGE x - +", "COUNT"),
             ("XREVRANGE x + 0 COUNT 101", "COUNT"),
             ("XREAD STREAMS none x 0 0", "COUNT"),
+            ("XRANGE x 1 1100", "at least 101"),
+            ("XREAD STREAMS x 1198", "COUNT"),
+            ("MULTI; LPOP l; LRANGE l 0 -1; EXEC", "EXECABORT"),
+            ("SELECT 99; HGETALL h", "HSCAN"),
             ("MULTI; HGETALL h; EXEC", "EXECABORT"),
         ] {
             let reply = refusal(&mut client, line);
@@ -59,7 +66,7 @@ fn a_read_is_judged_by_what_it_would_return_and_told_what_to_use() {
             SUNIONSTORE copy s; LRANGE l 0 9; LRANGE l -100 -1; LRANGE l 200 999; LRANGE l 5 1; \
             ZRANGE z 0 99; ZRANGEBYSCORE z 1000 (1100; ZRANGEBYSCORE z -inf +inf LIMIT 200 -1; \
             ZRANGEBYSCORE z +inf -inf; ZRANGEBYLEX lex [m12 +; ZRANGEBYSCORE z a b; SMEMBERS h; \
-            XRANGE x - + COUNT 100; XRANGE x 1290 +; XREAD COUNT 9 STREAMS x 0; LPOP l 150";
+            XRANGE x - + COUNT 100; XRANGE x 1200 +; XREAD STREAMS x 1199; XREAD COUNT 9 STREAMS x 0; LPOP l 150";
         assert_eq!(client.refused(passing), [""; 0], "{}", server.kind);
     }
 }
@@ -85,6 +92,35 @@ fn a_limit_on_bytes_covers_strings_and_collections_that_were_never_read() {
             "GET d; MGET b none; GETRANGE a 0 999; HKEYS h; HGET h f1000; GETDEL a; GET a";
         assert_eq!(client.refused(passing), [""; 0]);
     }
+}
+
+#[test]
+fn a_hash_whose_values_became_small_is_let_go() {
+    let server = Server::any(&[]);
+    for flags in [&[][..], &["--probe-rate", "0"]] {
+        let proxy = Proxy::with_config(server.address, flags, &rule("r", "max_read = '150kb'"));
+        let mut client = proxy.client();
+        server.client().call(&format!("HSET h{}", many("# v*70", 3000)));
+        refusal(&mut client, "HGETALL h");
+        server.client().call(&format!("HSET h{}", many("# v", 3000)));
+        eventually("the hash to be let go", || {
+            client.refused("HGETALL h").is_empty().then_some(())
+        });
+    }
+}
+
+#[test]
+fn a_read_of_many_keys_is_judged_by_all_of_them_even_just_before_a_half_close() {
+    let server = Server::any(&[]);
+    let proxy =
+        Proxy::with_config(server.address, &["--probe-rate", "0"], &rule("r", "max_read = '1mb'"));
+    eventually("a refusal", || {
+        let mut client = proxy.client();
+        client.call(&each("SET k# v*11000", 300));
+        client.send(&format!("MGET{}", many("k#", 300)));
+        client.half_close();
+        client.rest().contains("it would read 3300000 bytes").then_some(())
+    });
 }
 
 #[test]
@@ -200,8 +236,16 @@ fn a_request_passes_after_50_ms_and_the_late_answer_serves_the_next() {
 
 #[test]
 fn a_shrinking_command_ahead_in_the_pipeline_is_waited_for() {
-    for shrinking in ["DEL h", "HDEL h f", "FLUSHDB", "RENAME other h", "EXPIRE h 0", "EVAL s 1 h"]
-    {
+    for shrinking in [
+        "DEL h",
+        "ZREMRANGEBYRANK h 0 9",
+        "FLUSHDB",
+        "COPY a h DB 0",
+        "PEXPIRE h 9",
+        "RENAME other h",
+        "EXPIRE h 0",
+        "EVAL s 1 h",
+    ] {
         let mut wire = knowing_a_big_hash("enforce");
         let pipeline = [command(shrinking), command("HGETALL h")].concat();
         assert_eq!(wire.request(&pipeline), [command(shrinking), command("HLEN h")].concat());
@@ -219,4 +263,71 @@ fn a_rule_in_shadow_never_holds_or_asks() {
         wire.tally.rules.values().map(|rule| (rule.hits, rule.enforced)).next(),
         Some((1, 0))
     );
+}
+
+#[test]
+fn without_the_prober_a_stale_size_is_asked_ahead_of_a_transaction() {
+    let mut wire = knowing_a_big_hash("enforce");
+    wire.wait(5 * SECOND);
+    let transaction = ["MULTI", "GET k", "HGETALL h", "EXEC"].map(command).concat();
+    assert_eq!(wire.request(&transaction), command("HLEN h"));
+    wire.reply(b":300\r\n");
+    let sent = String::from_utf8(wire.request(b"")).unwrap();
+    assert!(
+        sent.contains("MULTI") && sent.contains("GUARD rule r") && !sent.contains("\nHGETALL"),
+        "{sent}"
+    );
+}
+
+#[test]
+fn counted_removals_lower_a_length_without_another_question() {
+    let mut wire = knowing_a_big_hash("enforce");
+    let removal = command(&format!("HDEL h{}", many("#", 150)));
+    assert_eq!(wire.request(&[&removal[..], &command("HGETALL h")].concat()), removal);
+    assert!(
+        wire.reply(b":150\r\n")
+            .starts_with(b":150\r\n-GUARD rule r refused HGETALL: it would read 150 ")
+    );
+    let sent = wire.request(&[&removal[..], &command("HGETALL h")].concat());
+    assert!(sent.ends_with(&command("HLEN h")), "the next one may take it below the limit");
+}
+
+#[test]
+fn an_opaque_connection_is_not_refused_on_a_key_that_it_may_have_shrunk() {
+    let mut wire = knowing_a_big_hash("enforce");
+    wire.request(&command("CLIENT REPLY OFF"));
+    assert!(String::from_utf8(wire.request(&command("HGETALL h"))).unwrap().contains("GUARD"));
+    wire.request(&command("HDEL h f"));
+    wire.wait(1);
+    let key = wire.shared.keys.hasher().key(0, b"h");
+    wire.shared.keys.pin(key, wire.now);
+    let overtaking = Reading {
+        asked: wire.now,
+        key_type: Some(KeyType::Hash),
+        length: Some(300),
+        ..Reading::default()
+    };
+    wire.shared.keys.take_probe(key, Some(&overtaking), wire.now);
+    assert_eq!(wire.request(&command("HGETALL h")), command("HGETALL h"));
+}
+
+#[test]
+fn a_write_to_a_full_key_whose_answer_is_late_goes_as_the_last_one_did() {
+    for (last_existed, is_refused) in [(None, false), (Some(1), false), (Some(0), true)] {
+        let mut wire = Wire::with_config(&rule("r", "max_elements = 100"));
+        for _ in 0..2 {
+            wire.request(&command("HLEN h"));
+            wire.reply(b":100\r\n");
+            wire.wait(1);
+        }
+        if let Some(existed) = last_existed {
+            assert_eq!(wire.request(&command("HSET h a v")), command("HEXISTS h a"));
+            wire.reply(format!(":{existed}\r\n").as_bytes());
+            if !wire.request(b"").is_empty() {
+                wire.reply(b":0\r\n");
+            }
+        }
+        assert_eq!(wire.request(&command("HSET h b v")), command("HEXISTS h b"));
+        assert_eq!(wire.wait(50_000) != command("HSET h b v"), is_refused);
+    }
 }
