@@ -38,7 +38,7 @@ impl NewRule {
         let Some(text) = &self.duration else { return Ok(None) };
         let duration = parse_duration(text).ok().filter(|duration| !duration.is_zero());
         let until = duration.and_then(|duration| Timestamp::now().checked_add(duration).ok());
-        let help = "write seconds, minutes or hours, such as \"15m\" or \"48h\"";
+        let help = "write a number and a unit, such as \"15m\", \"2h\" or \"1d\"";
         until
             .map(Some)
             .ok_or_else(|| Fault::new("for", format!("a rule cannot last for {text:?}"), help))

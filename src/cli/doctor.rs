@@ -26,7 +26,7 @@ pub fn run(args: &DoctorArgs) -> anyhow::Result<()> {
         })?,
     };
     print(&args.view, &diagnosis, || lines(&diagnosis))?;
-    if diagnosis.findings.iter().all(|finding| finding.severity == Severity::Unknown) {
+    if is_blind(&diagnosis) {
         bail!(
             "nothing could be checked: {}\n  help: give a login that may run INFO and CONFIG GET, as in --upstream redis://user:password@{}",
             diagnosis.refusals.join("; "),
@@ -34,6 +34,10 @@ pub fn run(args: &DoctorArgs) -> anyhow::Result<()> {
         );
     }
     Ok(())
+}
+
+fn is_blind(diagnosis: &Diagnosis) -> bool {
+    diagnosis.findings.iter().all(|finding| finding.severity == Severity::Unknown)
 }
 
 fn lines(diagnosis: &Diagnosis) -> Vec<String> {
@@ -45,7 +49,7 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
             .iter()
             .map(|refusal| format!("Not everything could be checked: {refusal}.")),
     );
-    for finding in &diagnosis.findings {
+    for finding in diagnosis.findings.iter().filter(|_| !is_blind(diagnosis)) {
         let mark = match finding.severity {
             Severity::Ok => "ok",
             Severity::Warning => "WARN",
@@ -61,9 +65,14 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
         );
     }
     lines.extend([
-        "\nThe least that respguard needs for its own queries. It can read sizes, but no value:"
+        "\nThe least that the proxy needs for its own queries. It can read sizes, but no value:"
             .into(),
         format!("  {}", diagnosis.acl),
+    ]);
+    lines.extend(
+        diagnosis.newer_acl.as_ref().map(|more| format!("Unless this is Redis 7.0, add {more}.")),
+    );
+    lines.extend([
         format!("Then set RESPGUARD_UPSTREAM=redis://respguard:PASSWORD@{}", diagnosis.upstream),
         format!(
             "This audit also needs {}, which can read passwords, so run it as an admin.",

@@ -62,7 +62,7 @@ pub struct AddArgs {
     #[arg(long)]
     shadow: bool,
 
-    /// The rule's name [default: its effect and a number].
+    /// The rule's name. An added rule with that name is replaced [default: its effect and a number].
     #[arg(long)]
     name: Option<String>,
 
@@ -228,33 +228,60 @@ fn confirm(report: &RulesReport, outcome: &str) -> anyhow::Result<()> {
 fn describe(preview: &Preview) -> Vec<String> {
     let window = text::span(preview.seconds as u64);
     let mut lines = vec![text::rule(&preview.rule), String::new()];
-    if preview.keys.is_empty() && preview.patterns.is_empty() && preview.keyless_commands.is_empty()
-    {
-        lines.push(format!("It matches none of the keys that were busy in the last {window}."));
+    // The widest reach comes first: most keys of a large family are too quiet to be tracked.
+    if !preview.patterns.is_empty() {
+        let requests = text::count(preview.patterns.iter().map(|pattern| pattern.requests).sum());
+        let keys = text::count(preview.patterns.iter().map(|pattern| pattern.keys).sum());
+        let title = format!(
+            "It reaches into patterns that had {requests} requests on about {keys} keys in the last {window}:"
+        );
+        lines.extend(section(
+            title,
+            tables::families("PATTERN", &preview.patterns, preview.seconds),
+        ));
+        lines.push(String::new());
     }
     if !preview.keys.is_empty() {
         let (requests, keys) = (
             text::plural(preview.requests, "request"),
             text::plural(preview.key_count as u64, "busy key"),
         );
+        let opening = if preview.patterns.is_empty() {
+            format!("In the last {window}")
+        } else {
+            "Counting only the busiest keys,".into()
+        };
         let refused = preview
             .refused
-            .map(|refused| format!(", and would have refused up to {}", text::count(refused)));
-        let title = format!(
-            "In the last {window} it matched {requests} on {keys}{}:",
-            refused.unwrap_or_default()
-        );
+            .map(|refused| format!(", and would have refused about {}", text::count(refused)));
+        let title =
+            format!("{opening} it matched {requests} on {keys}{}:", refused.unwrap_or_default());
         lines.extend(section(title, tables::preview(preview)));
         lines.push(String::new());
         lines.extend(fields(detail::callers(&preview.clients, preview.requests)));
-    }
-    if !preview.patterns.is_empty() {
-        let table = tables::families("PATTERN", &preview.patterns, preview.seconds);
-        lines.extend(section(
-            "\nIt reaches into these patterns, with all their traffic:".into(),
-            table,
+    } else if preview.fitting_keys > 0 && preview.keyless_commands.is_empty() {
+        let keys = text::plural(preview.fitting_keys as u64, "busy key");
+        lines.push(format!(
+            "It covers {keys}, but none of their commands or callers in the last {window}."
         ));
+    } else if preview.patterns.is_empty() && preview.keyless_commands.is_empty() {
+        lines.push(format!("It matches none of the keys that were busy in the last {window}."));
+        let is_odd = |pattern: &String| {
+            pattern.contains(',') || pattern.contains(".*") || pattern.starts_with('^')
+        };
+        if preview.rule.keys.iter().flatten().any(is_odd) {
+            lines.push("A pattern is a glob, not a list or a regular expression: --keys 'a:*' --keys 'b:*'.".into());
+        }
     }
+    if !preview.over_limit.is_empty() {
+        let table = tables::big(&preview.over_limit, jiff::Timestamp::now());
+        lines.extend(section("\nThe biggest keys known to be over its limit:".into(), table));
+    }
+    let overlapping = preview.overlapping.iter().map(text::rule);
+    lines.extend(
+        overlapping
+            .map(|other| format!("The strictest rule wins, and these keys also have {other}")),
+    );
     let keyless = preview
         .keyless_commands
         .iter()

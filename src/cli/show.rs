@@ -130,6 +130,9 @@ pub fn key(args: &KeyArgs) -> anyhow::Result<()> {
         lines.extend(detail::listed("Group", report.group.as_ref().map(text::group)));
         lines.extend(match (&report.size, report.exists) {
             (Some(size), _) => detail::size(size, report.at),
+            (None, Some(_)) if args.key.contains('*') => {
+                vec![("Size", "it does not exist. For patterns, see `respguard groups`".into())]
+            }
             (None, Some(_)) => vec![("Size", "it does not exist".into())],
             (None, None) => {
                 vec![("Size", "not known to be big, and the prober could not ask".into())]
@@ -139,9 +142,13 @@ pub fn key(args: &KeyArgs) -> anyhow::Result<()> {
             Some(traffic) => detail::traffic(traffic, report.seconds, report.requests, report.at),
             None => vec![("Requests", "not among the busiest of the last 10s".into())],
         });
+        lines.extend(detail::listed(
+            "Also in",
+            report.also_in.iter().map(|db| format!("--db {db}")),
+        ));
         lines.extend(detail::listed("Rules", report.rules.iter().map(text::rule)));
         lines.extend(detail::listed("Advice", report.advice.iter().cloned()));
-        fields(lines)
+        [fields(lines), text::alarms(report.paused_since, None)].concat()
     })
 }
 

@@ -100,6 +100,10 @@ pub fn parse(path: &Path, text: &str) -> Result<Options, ConfigError> {
 fn explain(error: toml::de::Error) -> Problem {
     let message = error.message().trim();
     let (complaint, help) = match message.split_once(", expected ") {
+        Some((complaint, _)) if let Some(name) = misplaced_setting(message) => (
+            complaint.replace("field", "setting"),
+            format!("move `{name}` above the first [[rule]] and [[group]]"),
+        ),
         Some((complaint, expected)) if message.starts_with("unknown ") => (
             complaint.replace("field", "setting").replace("variant", "value"),
             format!("here you can use {expected}"),
@@ -127,6 +131,13 @@ fn explain(error: toml::de::Error) -> Problem {
         ),
     };
     Problem { span: error.span().unwrap_or_default(), complaint, help }
+}
+
+/// A setting of the whole file, in a message about a rule or a group that it has ended up in.
+fn misplaced_setting(message: &str) -> Option<&str> {
+    let name = message.strip_prefix("unknown field `")?.split('`').next()?;
+    let alone = toml::from_str::<File>(&format!("{name:?} = 0"));
+    alone.err().is_none_or(|error| !error.message().starts_with("unknown ")).then_some(name)
 }
 
 impl File {
@@ -320,6 +331,7 @@ mod tests {
             (format!("{rule}deny = true\ndb = -1"), "4: rule \"r\": \"-1\" is not", "db = 0"),
             ("[[group]]\nname = 'g'".into(), "2: group \"g\": it has no keys", "keys ="),
             ("[[group]]\nname = 'g'\nbig = '1mb'".into(), "3: invalid type", "bytes ="),
+            (format!("{rule}redact = ['a']"), "3: unknown setting `redact`", "above the first"),
             ("async_flush = true".into(), "1: async_flush does nothing", "unlink"),
         ] {
             let error = read(&text).unwrap_err();

@@ -192,7 +192,9 @@ pub fn parse_limit(text: &str) -> Result<Size, (String, &'static str)> {
 
 /// Parses a span of time such as `10s` or `5m`. The error is the complaint and its fix.
 pub fn parse_duration(text: &str) -> Result<Duration, (String, &'static str)> {
-    let parsed = text.trim().parse::<jiff::SignedDuration>().ok();
+    let in_days_too =
+        |span: jiff::Span| span.to_duration(jiff::SpanRelativeTo::days_are_24_hours()).ok();
+    let parsed = text.trim().parse().ok().and_then(in_days_too);
     parsed.and_then(|signed| signed.try_into().ok()).ok_or_else(|| {
         (
             format!("{text:?} is not a duration"),

@@ -90,6 +90,8 @@ pub struct KeyEntry {
     pub is_suspect: bool,
     /// Until then it is kept whatever its size, so that traffic which outdates a question is seen.
     pub(super) pinned_until: Micros,
+    /// Until then it is kept whatever its size, so that its writes add up.
+    pub(super) on_trial_until: Micros,
     /// The highest level that has been announced.
     pub(super) announced: Option<Level>,
     check: Option<Check>,
@@ -152,6 +154,14 @@ impl KeyEntry {
         if bound.is_passed(bytes, elements) { pressure } else { 0 }
     }
 
+    pub fn is_sizeable(&self) -> bool {
+        self.level().is_some() || self.pressure() > 0
+    }
+
+    pub(super) fn is_guest(&self) -> bool {
+        self.pinned_until.max(self.on_trial_until) > 0
+    }
+
     pub fn is_over_limit(&self) -> bool {
         self.pressure() >= AT_LIMIT
     }
@@ -164,7 +174,7 @@ impl KeyEntry {
     pub(super) fn matters(&self, now: Micros) -> bool {
         let last_seen = self.last_touched().max(self.probed).unwrap_or(0).max(self.since);
         let is_listed = self.level().is_some() && now < last_seen + FORGET_AFTER;
-        now < self.pinned_until
+        now < self.pinned_until.max(self.on_trial_until)
             || ((is_listed || self.pressure() > 0) && !self.size.has_expired(now))
     }
 
@@ -273,6 +283,16 @@ impl KeyEntry {
 }
 
 impl Gauge {
+    /// The length to suspect. Writes that were added up may have come on top of any number.
+    pub fn suspected_length(&self) -> u64 {
+        let is_sum = self.check.is_none() && self.key_type != KeyType::String;
+        self.length.saturating_mul(if is_sum { 2 } else { 1 })
+    }
+
+    pub fn was_asked_since(&self, moment: Micros) -> bool {
+        self.check.is_some_and(|check| check.asked >= moment)
+    }
+
     /// When something that matters to a limit on bytes, or on elements, may last have been lost.
     pub fn last_loss(&self, of_bytes: bool) -> Micros {
         if of_bytes { self.losses.bytes } else { self.losses.elements }
@@ -288,7 +308,7 @@ impl Gauge {
     ) -> Option<u64> {
         let Check { asked, length, left } = self.check?;
         let is_fresh = asked > self.last_loss(of_bytes) && now < asked + FRESH_FOR;
-        if waiting_since.is_some_and(|since| asked >= since) {
+        if waiting_since.is_some_and(|since| self.was_asked_since(since)) {
             Some(length)
         } else {
             is_fresh.then_some(left)

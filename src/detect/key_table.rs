@@ -28,6 +28,9 @@ const GUARDED: usize = 10_000;
 /// Longer than any question is waited for.
 const PINNED_FOR: Micros = 6 * SECOND;
 
+/// Long enough for the prober to take over.
+const ON_TRIAL_FOR: Micros = 2 * SECOND;
+
 const FILTER_CELLS: usize = 1 << 16;
 
 /// One reason to keep keys.
@@ -36,6 +39,21 @@ struct Quota {
     score: fn(&KeyEntry) -> u64,
     /// While it is used up, the score that a newcomer must beat.
     entry_score: AtomicU64,
+}
+
+#[derive(Default)]
+struct SharedBound([AtomicU64; 2]);
+
+impl SharedBound {
+    fn set(&self, Bound { bytes, elements }: Bound) {
+        self.0[0].store(bytes, Relaxed);
+        self.0[1].store(elements, Relaxed);
+    }
+
+    #[inline(always)]
+    fn get(&self) -> Bound {
+        Bound { bytes: self.0[0].load(Relaxed), elements: self.0[1].load(Relaxed) }
+    }
 }
 
 pub struct KeyTable {
@@ -48,7 +66,8 @@ pub struct KeyTable {
     trim_at: AtomicUsize,
     trimming: Mutex<()>,
     watchlist: ArcSwap<Watchlist>,
-    floor: [AtomicU64; 2],
+    floor: SharedBound,
+    lowest_near_limit: SharedBound,
     /// When a command that empties or swaps databases was last sent.
     last_flush: AtomicU64,
 }
@@ -65,7 +84,8 @@ impl KeyTable {
             trim_at: AtomicUsize::new(2 * LISTED),
             trimming: Mutex::new(()),
             watchlist: ArcSwap::default(),
-            floor: Default::default(),
+            floor: SharedBound::default(),
+            lowest_near_limit: SharedBound::default(),
             last_flush: AtomicU64::new(0),
         };
         table.watch(Arc::default());
@@ -84,10 +104,9 @@ impl KeyTable {
 
     /// Judges every key, from now on, by these settings.
     pub fn watch(&self, watchlist: Arc<Watchlist>) {
-        let Bound { bytes, elements } = watchlist.floor();
         self.watchlist.store(watchlist.clone());
-        self.floor[0].store(bytes, Relaxed);
-        self.floor[1].store(elements, Relaxed);
+        self.floor.set(watchlist.floor());
+        self.lowest_near_limit.set(watchlist.lowest_near_limit());
         for mut entry in self.entries.iter_mut() {
             entry.watch = watchlist.watch(self.hasher.key(entry.key.db, &entry.key.name));
         }
@@ -96,7 +115,22 @@ impl KeyTable {
     /// No key that stays within this can enter.
     #[inline(always)]
     pub fn floor(&self) -> Bound {
-        Bound { bytes: self.floor[0].load(Relaxed), elements: self.floor[1].load(Relaxed) }
+        self.floor.get()
+    }
+
+    #[inline(always)]
+    pub fn lowest_near_limit(&self) -> Bound {
+        self.lowest_near_limit.get()
+    }
+
+    /// Lets a key under a size rule in for a moment whatever its size, so that its writes add up.
+    /// Returns whether it is such a key.
+    pub fn put_on_trial(&self, key: Key, now: Micros) -> bool {
+        let is_guarded = self.watchlist.load().watch(key).near_limit != Bound::NONE;
+        if is_guarded {
+            self.update(key, now, |entry| entry.on_trial_until = now + ON_TRIAL_FOR);
+        }
+        is_guarded
     }
 
     #[inline(always)]
@@ -104,8 +138,9 @@ impl KeyTable {
         self.len.load(Relaxed) > 0 && self.cells(hash).iter().all(|cell| cell.load(Relaxed) > 0)
     }
 
+    /// Whether the key is here for its size.
     pub fn holds(&self, hash: u64) -> bool {
-        self.may_hold(hash) && self.entries.contains_key(&hash)
+        self.read(hash, KeyEntry::is_sizeable) == Some(true)
     }
 
     /// Lets `change` revise the key's entry, or a blank one, and returns whether it is at a level.
@@ -219,8 +254,9 @@ impl KeyTable {
 
     /// Drops what has expired or gone stale.
     pub fn sweep(&self, now: Micros) {
-        for mut entry in self.entries.iter_mut().filter(|entry| entry.pinned_until <= now) {
-            entry.pinned_until = 0;
+        for mut entry in self.entries.iter_mut() {
+            entry.pinned_until *= u64::from(now < entry.pinned_until);
+            entry.on_trial_until *= u64::from(now < entry.on_trial_until);
         }
         self.extract(|entry| !entry.matters(now));
         self.trim();
@@ -271,7 +307,7 @@ impl KeyTable {
             (quota.score)(&entry)
                 > if len >= quota.size { quota.entry_score.load(Relaxed) } else { 0 }
         };
-        let is_pinned = entry.pinned_until > 0 && len < 2 * (LISTED + GUARDED);
+        let is_pinned = entry.is_guest() && len < 2 * (LISTED + GUARDED);
         if !is_pinned && !self.quotas.iter().any(earns) {
             return;
         }
@@ -328,7 +364,7 @@ impl KeyTable {
                 let hash = self.hasher.key(entry.key.db, &entry.key.name).hash;
                 let has_room =
                     |(quota, last): (&Quota, _)| (Reverse((quota.score)(entry)), hash) <= last;
-                entry.pinned_until == 0 && !self.quotas.iter().zip(last_kept).any(has_room)
+                !entry.is_guest() && !self.quotas.iter().zip(last_kept).any(has_room)
             });
         }
         self.trim_at.store(self.len.load(Relaxed).max(LISTED) + LISTED, Relaxed);

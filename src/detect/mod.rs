@@ -6,6 +6,7 @@
 mod caller;
 mod evidence;
 mod family;
+mod keepsake;
 mod key_entry;
 mod key_table;
 mod observer;
@@ -25,6 +26,7 @@ mod watchlist;
 
 pub use caller::{Caller, CallerIndex};
 pub use family::{Family, FamilyStats};
+pub use keepsake::Keepsake;
 pub use key_entry::{Gauge, Growth, KeyEntry, Touch};
 pub use key_table::KeyTable;
 pub use observer::{Observer, Parts, Request};

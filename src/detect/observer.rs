@@ -16,6 +16,10 @@ use crate::{
 };
 use std::sync::Arc;
 
+/// How often a key is put on trial, on average, on its way to half a rule's limit.
+const TRIALS_ON_THE_WAY: f32 = 16.0;
+const MAX_TRIALS_A_SECOND: u32 = 500;
+
 /// A request, without its values.
 #[derive(Clone, Copy)]
 pub struct Request<'a> {
@@ -150,6 +154,7 @@ impl Observer<'_> {
         let Some((name, brought)) = args.next_key() else { return };
         let key = Key { hash, db: self.db, name };
         let spec = request.spec;
+        self.draw_for_trial(key, request, brought.into());
         if may_pass(self.floor, request, brought.into(), Some(reply))
             || self.table.may_hold(key.hash)
             || moves_keys(spec.effect)
@@ -327,9 +332,31 @@ impl Observer<'_> {
             Outcome::Unseen => None,
             Outcome::Reply(reply) => Some(reply),
         };
+        self.draw_for_trial(key, request, brought);
         (may_pass(self.floor, request, brought, reply) || self.table.may_hold(key.hash))
             && self
                 .revise(key, &Evidence { request, index, name_len, brought, reply, now: self.now })
+    }
+
+    /// A burst of small writes can carry a key past a limit before the prober has heard of it. It
+    /// would cost too much to add up the writes to every key, so a key is drawn by how fast it grows.
+    #[inline(always)]
+    fn draw_for_trial(&mut self, key: Key, request: &Request, brought: u64) {
+        if request.values == 0 {
+            return;
+        }
+        let near = self.table.lowest_near_limit();
+        if near != Bound::NONE
+            && request.spec.adds_elements()
+            && self.tally.trials < MAX_TRIALS_A_SECOND
+        {
+            let step = (request.values as f32 / near.elements as f32)
+                .max(brought as f32 / near.bytes as f32);
+            if self.tally.random.f32() < step * TRIALS_ON_THE_WAY && !self.table.may_hold(key.hash)
+            {
+                self.tally.trials += u32::from(self.table.put_on_trial(key, self.now));
+            }
+        }
     }
 
     #[inline(never)]

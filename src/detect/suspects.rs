@@ -17,12 +17,10 @@ const READS: u64 = 50;
 const REST: Micros = 30 * SECOND;
 /// A write counts once more for each so many bytes.
 const BYTES_A_WRITE: u64 = 512;
-/// Among very many keys, a slow one is forgotten before its writes add up. So one write in this
-/// many is enough.
-const LUCKY_ONE_IN: u32 = 8;
 
-/// Listed keys that traffic gives no reason to ask about get this part of the budget.
-const RESTING_PART: usize = 10;
+/// This part of the budget goes to listed keys that traffic gives no reason to ask about. As much
+/// goes to keys with only a write or two, any of which may have been big all along.
+const SMALL_PART: usize = 10;
 const RESTING_AGE: Micros = 2 * SECOND;
 /// A key that was used this lately loses no idle time worth keeping when its length is asked.
 const LATELY: Micros = 5 * SECOND;
@@ -91,8 +89,7 @@ impl Suspects {
             };
             let (mut writes, reads) = (count(grows_unseen), count(reads_unseen));
             if writes > 0 {
-                let is_lucky = self.random.u32(..LUCKY_ONE_IN) == 0;
-                writes += row.usage.bytes_in / BYTES_A_WRITE + u64::from(is_lucky) * WRITES;
+                writes += row.usage.bytes_in / BYTES_A_WRITE;
             } else if reads == 0 {
                 continue;
             }
@@ -120,7 +117,9 @@ impl Suspects {
                 || (entry.probed.is_none() && entry.size.key_type != Some(KeyType::String))
         };
         let inquiries = |limit, wanted: &dyn Fn(&KeyEntry) -> bool| {
-            let is_wanted = |entry: &KeyEntry| wanted(entry) && entry.key.name.len() < MAX_NAME;
+            let is_wanted = |entry: &KeyEntry| {
+                entry.is_sizeable() && wanted(entry) && entry.key.name.len() < MAX_NAME
+            };
             let entries =
                 table.select(limit, |entry| is_wanted(entry).then(|| waited_since(entry)));
             entries.into_iter().map(move |entry| Inquiry {
@@ -132,12 +131,20 @@ impl Suspects {
         };
         let is_due = |entry: &KeyEntry| entry.probed.is_none_or(|at| now >= at + RESTING_AGE);
         let resting =
-            inquiries(budget.div_ceil(RESTING_PART), &|entry| !is_changing(entry) && is_due(entry));
+            inquiries(budget.div_ceil(SMALL_PART), &|entry| !is_changing(entry) && is_due(entry));
         let mut changing = inquiries(budget, &is_changing);
 
         self.keys.retain(|hash, _| !table.holds(*hash));
         let order = self.order(|suspect| suspect.urgency(now));
-        let mut due = order.into_iter().take_while(|(Reverse(urgency), ..)| *urgency > 0);
+        let (urgent, others) =
+            order.split_at(order.partition_point(|(Reverse(urgency), ..)| *urgency > 0));
+        let is_untried = |(.., hash): &&(_, _, u64)| {
+            self.keys[hash].writes > 0 && now >= self.keys[hash].rests_until
+        };
+        let by_chance: Vec<_> =
+            others.iter().filter(is_untried).take(budget / SMALL_PART).collect();
+        let (first, rest) = urgent.split_at(urgent.len().min(budget / 4));
+        let mut due = first.iter().chain(by_chance).chain(rest);
         let mut plan = Vec::new();
         // Turn by turn, so that neither new keys nor known ones can starve the others.
         for turn in 0..2 * budget {
@@ -145,7 +152,7 @@ impl Suspects {
                 break;
             } else if turn % 2 == 1 {
                 plan.extend(changing.next());
-            } else if let Some(suspect) = due.next().and_then(|(.., hash)| self.keys.get_mut(&hash))
+            } else if let Some(suspect) = due.next().and_then(|(.., hash)| self.keys.get_mut(hash))
             {
                 (suspect.writes, suspect.reads, suspect.rests_until) = (0, 0, now + REST);
                 plan.push(suspect.inquiry.clone());

@@ -44,6 +44,9 @@ pub struct Tally {
     pub failure: Option<String>,
     pub(super) sketch: Sketch,
     pub(super) rollup: Rollup,
+    /// How many keys it has put on trial, and the dice for that.
+    pub(super) trials: u32,
+    pub(super) random: fastrand::Rng,
     callers: Vec<Arc<Caller>>,
     caller_indexes: HashMap<Arc<Caller>, CallerIndex>,
     epoch: u64,
@@ -63,6 +66,8 @@ impl Default for Tally {
             failure: None,
             sketch: Sketch::default(),
             rollup: Rollup::default(),
+            trials: 0,
+            random: fastrand::Rng::with_seed(1),
             callers: Vec::new(),
             caller_indexes: HashMap::default(),
             epoch: next_epoch(),
@@ -156,6 +161,7 @@ impl Tally {
         self.rollup.clear(total.requests, watchlist);
         self.traffic.clear();
         self.rules.clear();
+        self.trials = 0;
         self.failure = None;
         self.big_replies.clear();
         self.callers.clear();

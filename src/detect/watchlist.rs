@@ -83,11 +83,14 @@ impl Watchlist {
         watch
     }
 
+    /// No key that stays within this is near a limit.
+    pub fn lowest_near_limit(&self) -> Bound {
+        self.limits.iter().map(|(half, _)| *half).fold(Bound::NONE, Bound::or)
+    }
+
     /// No key that stays within this matters.
     pub fn floor(&self) -> Bound {
         let levels = self.groups.iter().map(|group| group.levels.lowest());
-        levels
-            .chain(self.limits.iter().map(|(half, _)| *half))
-            .fold(Levels::DEFAULT.lowest(), Bound::or)
+        levels.fold(Levels::DEFAULT.lowest().or(self.lowest_near_limit()), Bound::or)
     }
 }

@@ -32,6 +32,8 @@ pub struct Diagnosis {
     /// The least that the prober needs, and what this audit needs besides.
     pub acl: String,
     pub doctor_acl: String,
+    /// What to add to `acl` unless the server is Redis 7.0, if it would not say.
+    pub newer_acl: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -96,6 +98,7 @@ impl Server {
         // Naming a subcommand that the server lacks would fail the whole line.
         let has_no_touch =
             self.info.get("redis_version").is_some_and(|version| !version.starts_with("7.0."));
+        let is_version_unknown = server.is_none();
         let lengths: String = KeyType::ALL
             .map(|key_type| format!(" +{}", key_type.length_command().to_lowercase()))
             .concat();
@@ -108,6 +111,7 @@ impl Server {
                 if has_no_touch { " +client|no-touch" } else { "" }
             ),
             doctor_acl: "+info +config|get".into(),
+            newer_acl: is_version_unknown.then(|| "+client|no-touch".into()),
             refusals: self.refusals,
         }
     }

@@ -34,7 +34,7 @@ pub enum Action {
     Added,
     Removed,
     Expired,
-    /// The config file now has a rule of its name.
+    /// Another rule has taken its name.
     Replaced,
     Paused,
     Resumed,
@@ -47,6 +47,9 @@ pub struct Change {
     #[serde(flatten)]
     pub author: Author,
     pub subject: Option<Added>,
+    /// Those of a rule that has ended.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hits: Option<u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -92,9 +95,9 @@ impl Rulebook {
                 (1..).map(|number| format!("{}-{number}", effect.setting().replace('_', "-")));
             rule.name = names.find(|name| !is_taken(name)).unwrap_or_default();
         }
-        if is_taken(&rule.name) {
-            let complaint = format!("there is already a rule called {}", rule.name);
-            return Err(Fault::new("name", complaint, "remove it first, or choose another name"));
+        if configured.iter().any(|known| known.name == rule.name) {
+            let complaint = format!("there is already a rule called {} in the settings", rule.name);
+            return Err(Fault::new("name", complaint, "change it there, or choose another name"));
         }
         if self.added.len() >= MAX_RULES {
             return Err(Fault::new("name", "1,000 rules have been added", "remove some first"));
@@ -102,7 +105,9 @@ impl Rulebook {
         rule.check()
     }
 
+    /// It takes the place of an added rule with the same name.
     pub fn add(&mut self, added: Added, author: Author, now: Timestamp) {
+        self.remove(Action::Replaced, |old| old.rule.name == added.rule.name, &author, now);
         self.added.insert(0, added.clone());
         self.record(Action::Added, Some(added), author, now);
     }
@@ -154,7 +159,7 @@ impl Rulebook {
     }
 
     fn record(&mut self, action: Action, subject: Option<Added>, author: Author, at: Timestamp) {
-        self.changes.insert(0, Change { at, action, author, subject });
+        self.changes.insert(0, Change { at, action, author, subject, hits: None });
         self.changes.truncate(MAX_CHANGES);
     }
 }

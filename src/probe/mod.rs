@@ -140,7 +140,8 @@ impl Prober {
             pause = match state {
                 ProbeState::Working if is_check => pause,
                 ProbeState::Working => Duration::ZERO,
-                ProbeState::NeedsLogin => LONGEST_PAUSE,
+                ProbeState::NeedsLogin if upstream.address().login.is_none() => LONGEST_PAUSE,
+                ProbeState::NeedsLogin => TIMEOUT,
                 ProbeState::Unreachable => (pause * 2).clamp(FIRST_PAUSE, TIMEOUT),
                 _ => (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
             };

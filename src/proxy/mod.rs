@@ -127,8 +127,13 @@ impl Proxy {
         regime.book.tidy(&regime.settings.rules, jiff::Timestamp::now());
         let regime = regime.rebuilt(&shared.catalog);
         let monitor = Arc::new(Monitor::new(settings, shared, upstream, regime));
+        let keepsake = shelf.keepsake();
+        keepsake
+            .iter()
+            .for_each(|keepsake| keepsake.restore(&monitor.shared.keys, monitor.clock.now()));
         let crew = Crew::start(&monitor, listener).map_err(StartError::Threads)?;
-        let steward = Arc::new(Steward::new(monitor.clone(), crew.clone(), shelf, asked));
+        let steward =
+            Arc::new(Steward::new(monitor.clone(), crew.clone(), shelf, keepsake.as_ref(), asked));
         Ok(Self { monitor, crew, steward, urgent: Some(urgent) })
     }
 
@@ -146,7 +151,7 @@ impl Proxy {
         let Self { monitor, crew, steward, .. } = &self;
         let serve = async {
             stop.await;
-            self.drain().await;
+            tokio::join!(self.drain(), steward.store_keys());
         };
         let watch = async {
             tokio::join!(
@@ -155,6 +160,7 @@ impl Proxy {
                 monitor.prober.run(&monitor.upstream, &monitor.shared, monitor.clock, urgent),
                 steward.end_rules_in_time(),
                 steward.watch_config(),
+                steward.keep_storing_keys(),
             )
         };
         tokio::select! {

@@ -5,8 +5,8 @@
 use super::{Monitor, shelf::Shelf, worker::Crew};
 use crate::{
     config::{self, Fault, Settings, Source, WrittenRule},
-    detect::Watchlist,
-    policy::{Action, Added, Author},
+    detect::{Keepsake, Watchlist},
+    policy::{Action, Added, Author, Change},
     report::{Regime, text},
 };
 use jiff::Timestamp;
@@ -17,6 +17,8 @@ use tokio::sync::Mutex;
 /// events, works alike through swapped links, bind mounts and network file systems.
 const TICK: Duration = Duration::from_millis(250);
 
+const STORE_KEYS_EVERY: Duration = Duration::from_secs(10);
+
 pub struct Steward {
     monitor: Arc<Monitor>,
     crew: Arc<Crew>,
@@ -25,6 +27,8 @@ pub struct Steward {
     asked: Settings,
     /// Held through each change, so that changes reach the file and the workers in order.
     changing: Mutex<()>,
+    /// What was last stored of the keys near a limit, or tried to be.
+    stored_keys: Mutex<Option<String>>,
 }
 
 impl Steward {
@@ -32,9 +36,11 @@ impl Steward {
         monitor: Arc<Monitor>,
         crew: Arc<Crew>,
         shelf: Shelf,
+        keepsake: Option<&Keepsake>,
         asked: Settings,
     ) -> Self {
-        Self { monitor, crew, shelf, asked, changing: Mutex::new(()) }
+        let stored_keys = Mutex::new(keepsake.map(Keepsake::to_stored));
+        Self { monitor, crew, shelf, asked, changing: Mutex::new(()), stored_keys }
     }
 
     pub async fn add(
@@ -97,6 +103,27 @@ impl Steward {
         }
     }
 
+    pub(super) async fn keep_storing_keys(&self) {
+        loop {
+            tokio::time::sleep(STORE_KEYS_EVERY).await;
+            self.store_keys().await;
+        }
+    }
+
+    /// Stores the keys near a limit, so that a restart does not forget them.
+    pub(super) async fn store_keys(&self) {
+        let (mut stored, names) =
+            (self.stored_keys.lock().await, self.monitor.regime().names.clone());
+        let keepsake = Keepsake::of(&self.monitor.shared.keys, |name| names.is_hidden(name));
+        let text = keepsake.to_stored();
+        if stored.as_ref().map_or(!keepsake.is_empty(), |stored| *stored != text) {
+            let outcome = self.shelf.store_keys(text.clone()).await;
+            if let (Err(error), None) = (outcome, stored.replace(text)) {
+                tracing::warn!("the sizes of guarded keys will not outlive a restart: {error}");
+            }
+        }
+    }
+
     pub(super) async fn watch_config(&self) {
         let Some(source) = self.source() else { return };
         let mut taken = Ok(source.text.clone());
@@ -129,8 +156,16 @@ impl Steward {
         match settings {
             Ok(settings) => {
                 let stale = self.asked.fixed_differences(&settings);
-                let (rules, groups) =
-                    (settings.reloadable.rules.len(), settings.reloadable.groups.len());
+                let (new, old) = (&settings.reloadable, self.monitor.regime());
+                let (rules, groups) = (new.rules.len(), new.groups.len());
+                let is_gone = |name: &&str| !new.rules.iter().any(|rule| rule.name == *name);
+                let gone: Vec<_> = old
+                    .settings
+                    .rules
+                    .iter()
+                    .map(|rule| rule.name.as_str())
+                    .filter(is_gone)
+                    .collect();
                 self.amend(|regime| {
                     (regime.settings, regime.config_error) = (settings.reloadable, None)
                 })
@@ -138,6 +173,12 @@ impl Steward {
                 let (rules, groups) =
                     (text::plural(rules as u64, "rule"), text::plural(groups as u64, "group"));
                 tracing::info!("reloaded {path}: {rules}, {groups}");
+                if !gone.is_empty() {
+                    tracing::warn!(
+                        "{path} no longer has these rules, so they have ended: {}",
+                        gone.join(", ")
+                    );
+                }
                 if !stale.is_empty() {
                     tracing::warn!("{path}: a change to {} takes a restart", stale.join(", "));
                 }
@@ -168,18 +209,24 @@ impl Steward {
         let mut regime = (*before).clone();
         let outcome = change(&mut regime)?;
         regime.book.tidy(&regime.settings.rules, Timestamp::now());
+        let is_new = |change: &&mut Change| before.book.changes.first() != Some(change);
+        let mut news = 0;
+        for change in regime.book.changes.iter_mut().take_while(is_new) {
+            let ended = change.subject.as_ref().filter(|_| change.action != Action::Added);
+            let id = ended.and_then(|added| Some(added.rule.check().ok()?.id()));
+            change.hits = id.and_then(|id| Some(self.monitor.snapshot.load().rules.get(&id)?.hits));
+            news += 1;
+        }
         let mut regime = regime.rebuilt(&self.monitor.shared.catalog);
         self.monitor.install(&regime);
         // Traffic comes first: a slow disk must not delay a pause.
         self.crew.adopt(&regime.policy).await;
-        let is_new = |change: &&_| before.book.changes.first() != Some(*change);
-        let news: Vec<_> = regime.book.changes.iter().take_while(is_new).collect();
-        for change in news.into_iter().rev() {
+        for change in regime.book.changes[..news].iter().rev() {
             tracing::warn!("{}", text::change(&regime.change(change)));
         }
         if regime.book != before.book {
             regime.store_error =
-                self.shelf.store(&regime.book).await.err().map(|error| error.to_string());
+                self.shelf.store_rules(&regime.book).await.err().map(|error| error.to_string());
             if let Some(error) = &regime.store_error {
                 tracing::error!("the change will not outlive a restart: {error}");
             }

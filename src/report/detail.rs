@@ -94,9 +94,10 @@ pub fn callers(clients: &[ClientShare], requests: u64) -> impl Iterator<Item = F
 
 /// What a rule's `total` hits were, with at most `limit` lines for each list.
 pub fn hits(hits: &Hits, total: u64, limit: usize) -> Vec<Field> {
-    let keys = hits.hit_keys.iter().take(limit).map(|key| {
-        format!("{:>4} {}", text::percent(key.hits, total), text::key_in_db(&key.key, key.db))
-    });
+    let keys =
+        hits.hit_keys.iter().take(limit).map(|key| {
+            format!("{} on {}", text::count(key.hits), text::key_in_db(&key.key, key.db))
+        });
     let untimed = hits.without_ttl.iter().take(limit).map(|key| {
         let client = key.client.as_ref().map(|client| format!(" by {}", text::client(client)));
         format!(

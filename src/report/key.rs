@@ -1,11 +1,14 @@
 //! Everything that is known of one key, and what to do about it.
 
-use super::{BigKey, Facts, HotKey, KeyReport, text, timestamp};
+use super::{Facts, KeyReport, Rule, text, timestamp};
 use crate::{
-    command::KeyType,
+    command::{KeyType, Keys},
+    config::{Levels, Mode},
     detect::{KeyEntry, MAX_WINDOW_SECONDS, Ranking, Reading},
     key::{self, OwnedKey},
+    policy::Armed,
 };
+use std::{collections::BTreeSet, sync::Arc};
 
 const WINDOW_SECONDS: usize = 10;
 /// From this many requests a second, a key is worth containing.
@@ -41,74 +44,101 @@ impl Facts<'_> {
 
         let timeline = &self.snapshot.timeline;
         let mut top = timeline.top(WINDOW_SECONDS, Ranking::Requests, usize::MAX);
+        let rows = timeline.window(MAX_WINDOW_SECONDS).flat_map(|second| &second.keys.rows);
+        let also_in: BTreeSet<_> =
+            rows.filter(|row| row.db != *db && *row.name == *bounded).map(|row| row.db).collect();
         top.rows.retain(|row| row.hash == key.hash);
         let traffic = self.hot_keys(&top, WINDOW_SECONDS).pop();
         let (seconds, total) = self.recent(WINDOW_SECONDS);
         let size = entry.map(|entry| self.big_key(&entry, top.rows.first(), seconds));
-        let pattern = text::quoted(&self.regime.names.pattern_for(name));
-        KeyReport {
+        let has_keys = |rule: &&Arc<Armed>| {
+            self.catalog.specs().any(|spec| spec.keys != Keys::None && rule.covers(spec))
+        };
+        let rules = self.regime.policy.rules_on(*db, name).filter(has_keys);
+        let report = KeyReport {
             at: timestamp(self.now),
             key: self.key_name(&bounded),
             db: *db,
             exists,
+            also_in: also_in.into_iter().collect(),
+            paused_since: self.regime.book.paused_since,
             group: self.group_of(name),
-            advice: advise(
-                size.as_ref(),
-                traffic.as_ref(),
-                seconds,
-                &pattern,
-                &text::admin_flag(self.settings.admin),
-            ),
+            advice: Vec::new(),
             size,
             traffic,
             seconds,
             requests: total.requests,
-            rules: self.regime.policy.rules_on(*db, name).map(|rule| self.rule(rule)).collect(),
-        }
+            rules: rules.map(|rule| self.rule(rule)).collect(),
+        };
+        let (pattern, admin) = (
+            text::quoted(&self.regime.names.pattern_for(name)),
+            text::admin_flag(self.settings.admin),
+        );
+        let db = if *db == 0 { String::new() } else { format!(" --db {db}") };
+        let command =
+            |effect| format!("respguard rule add --keys={pattern}{db} {effect} --for 15m{admin}");
+        KeyReport { advice: advise(&report, command), ..report }
     }
 }
 
-fn advise(
-    size: Option<&BigKey>,
-    traffic: Option<&HotKey>,
-    seconds: usize,
-    pattern: &str,
-    admin: &str,
-) -> Vec<String> {
-    let rule =
-        |effect: String| format!("respguard rule add --keys={pattern} {effect} --for 15m{admin}");
+/// `command` makes the command that adds a rule with some effect for this key.
+fn advise(report: &KeyReport, command: impl Fn(String) -> String) -> Vec<String> {
+    // A rule is suggested only if none of its kind is there.
+    let remedy = |purpose: &str, setting: &str, limit: u64| {
+        let is_there = |rule: &Rule| {
+            rule.mode == Mode::Enforce && rule.effect.split(' ').next() == Some(setting)
+        };
+        let flag = format!("--{} {limit}", setting.replace('_', "-"));
+        if report.rules.iter().any(is_there) {
+            String::new()
+        } else {
+            format!(" {purpose}: {}", command(flag))
+        }
+    };
     let mut advice = Vec::new();
-    let rate = traffic.map_or(0, |traffic| traffic.requests / seconds.max(1) as u64);
-    if rate >= HOT {
+    if let Some(traffic) = &report.traffic
+        && let rate @ HOT.. = traffic.requests / report.seconds.max(1) as u64
+    {
         let unit = 10_u64.pow((rate / 2).ilog10());
-        let limit = rate / 2 / unit * unit;
-        advice.push(format!(
-            "It is hot. Cache it in its callers; until then: {}",
-            rule(format!("--max-rate {limit}"))
-        ));
+        let limit =
+            remedy("To refuse about half of its traffic", "max_rate", rate / 2 / unit * unit);
+        advice.push(match traffic.reads > traffic.writes {
+            true => format!("It is hot. Cache it in its callers.{limit}"),
+            false => "It is hot with writes, and refusing them would lose data. Batch them, or spread them over several keys.".into(),
+        });
     }
-    let Some(size) = size.filter(|size| size.level.is_some()) else { return advice };
+    let Some(size) = report.size.as_ref().filter(|size| size.level.is_some()) else {
+        return advice;
+    };
     match (size.key_type, size.elements) {
-        (Some(KeyType::String), _) => advice.push(format!(
-            "Every read sends all of it. Compress or split it; to refuse such reads: {}",
-            rule(format!("--max-read {}", size.bytes.unwrap_or(2).div_ceil(2).min(1 << 20)))
-        )),
-        (_, Some(elements)) if elements > 1000 => {
-            let limit = if elements > 5000 { 5000 } else { 1000 };
-            advice.push(format!(
-                "Reading it whole stalls Redis. Scan it instead; to refuse whole reads: {}",
-                rule(format!("--max-read-elements {limit}"))
-            ));
+        (Some(KeyType::String), _) => {
+            let limit = remedy(
+                "To refuse such reads",
+                "max_read",
+                size.bytes.unwrap_or(2).div_ceil(2).min(1 << 20),
+            );
+            advice.push(format!("Every read sends all of it. Compress or split it.{limit}"));
+        }
+        (_, Some(elements @ 1001..)) => {
+            let limit = remedy(
+                "To refuse whole reads",
+                "max_read_elements",
+                if elements > 5000 { 5000 } else { 1000 },
+            );
+            advice.push(format!("Reading it whole stalls Redis. Scan it instead.{limit}"));
             if size.growth.as_ref().is_some_and(|growth| growth.elements_per_second > Some(0.0)) {
                 advice.push(format!(
-                    "It is growing. To stop that: {}",
-                    rule(format!("--max-elements {elements}"))
+                    "It is growing.{}",
+                    remedy("To refuse new elements", "max_elements", elements)
                 ));
             }
-            advice.push("Delete it with UNLINK, since DEL stalls Redis while it is freed.".into());
+            advice.push("If you delete it, use UNLINK: DEL stalls Redis while it is freed.".into());
         }
-        _ => advice
-            .push("Its elements are large. Read only those that you need, or split it.".into()),
+        _ if size.bytes > Some(Levels::DEFAULT.lowest().bytes) => {
+            advice
+                .push("Its elements are large. Read only those that you need, or split it.".into());
+        }
+        _ => {}
     }
     if size.has_ttl == Some(false) {
         advice.push("It has no TTL, so it stays until someone deletes it.".into());

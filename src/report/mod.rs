@@ -8,6 +8,7 @@ mod key;
 mod layout;
 mod model;
 mod names;
+mod preview;
 mod rules;
 pub mod tables;
 pub mod text;

@@ -148,6 +148,9 @@ pub struct KeyReport {
     pub key: String,
     pub db: u32,
     pub exists: Option<bool>,
+    /// The other databases in which a key of this name was used lately.
+    pub also_in: Vec<u32>,
+    pub paused_since: Option<Timestamp>,
     pub group: Option<Group>,
     pub size: Option<BigKey>,
     pub traffic: Option<HotKey>,
@@ -267,6 +270,12 @@ pub struct Preview {
     pub patterns: Vec<Family>,
     /// Requests since the start.
     pub keyless_commands: BTreeMap<String, u64>,
+    /// The known keys that are over its limit, busy or not.
+    pub over_limit: Vec<BigKey>,
+    /// Busy keys that fit its patterns, whatever their commands and callers.
+    pub fitting_keys: usize,
+    /// The rules of the same effect that match one of `keys` too.
+    pub overlapping: Vec<Rule>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

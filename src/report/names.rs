@@ -51,6 +51,10 @@ impl Names {
         self.hiding(name).map_or_else(|| literal_pattern(&escape(name)), as_written)
     }
 
+    pub fn is_hidden(&self, name: &[u8]) -> bool {
+        self.hiding(name).is_some()
+    }
+
     /// Whether this looks like what [`Self::key`] makes of a hidden name.
     pub fn is_stand_in(&self, text: &str) -> bool {
         text.rsplit_once('#').is_some_and(|(start, digest)| {

@@ -1,21 +1,21 @@
-//! The rules in force, what they have hit, and what a new one would.
+//! The rules in force, and what they have hit.
 
 use super::{
-    Change, ClientShare, Facts, Hits, KeyHits, Names, Preview, PreviewKey, Rule, RuleHit,
-    RulesReport, UntimedKey, timestamp,
+    Change, ClientShare, Facts, Hits, KeyHits, Names, Rule, RuleHit, RulesReport, UntimedKey,
+    timestamp,
 };
 use crate::{
-    command::{Catalog, CommandId, Keys},
+    command::{Catalog, CommandId},
     config::{self, Fault, Reloadable, RuleEffect, WrittenRule},
-    detect::{ProbeState, Ranking, Row},
+    detect::ProbeState,
     key::escape,
     policy::{self, Armed, Policy, Rulebook},
 };
 use jiff::Timestamp;
-use std::{cmp::Reverse, collections::BTreeMap, sync::Arc};
+use std::sync::Arc;
 
 const SHOWN: usize = 10;
-const PREVIEW_SECONDS: usize = 60;
+
 const MAX_NOTE_CHARACTERS: usize = 200;
 
 /// All that can change while the proxy runs.
@@ -93,7 +93,12 @@ impl Regime {
         };
         let rule = change.subject.as_ref().and_then(|added| {
             let rule = self.describe(&added.rule.check().ok()?);
-            Some(Rule { added: true, expires_at: added.until, ..rule })
+            Some(Rule {
+                added: true,
+                expires_at: added.until,
+                hits: change.hits.unwrap_or(0),
+                ..rule
+            })
         });
         let (by, reason) =
             (change.author.by.as_ref().map(note), change.author.reason.as_ref().map(note));
@@ -133,107 +138,6 @@ impl Facts<'_> {
         });
         let first_hit_at = tally.first_at.map(timestamp);
         Rule { hits: tally.hits, enforced: tally.enforced, first_hit_at, last_hit, ..described }
-    }
-
-    /// What recent traffic a rule would match.
-    pub fn preview(&self, rule: config::Rule) -> Preview {
-        let rule = Armed::new(rule, 0, false);
-        let is_for_key = rule.key_filter();
-        let covers = |id: CommandId| rule.covers(self.catalog.get(id));
-        let callers = |row: &'_ Row| -> Vec<_> {
-            row.callers.iter().filter(|(caller, _)| rule.is_for_caller(caller)).cloned().collect()
-        };
-        // Commands and callers are counted apart, so this is the most that both can share.
-        let matched = |row: &Row| {
-            let by_command =
-                row.commands.iter().filter(|(id, _)| covers(*id)).map(|(_, count)| count).sum();
-            let by_caller = callers(row).iter().map(|(_, count)| count).sum();
-            if rule.clients.is_empty() { by_command } else { u64::min(by_command, by_caller) }
-        };
-        let timeline = &self.snapshot.timeline;
-        let mut top = timeline.top(PREVIEW_SECONDS, Ranking::Requests, usize::MAX);
-        top.rows.retain(|row| is_for_key(row.db, &row.name) && matched(row) > 0);
-        top.rows.sort_by_cached_key(|row| Reverse(matched(row)));
-
-        let mut clients = BTreeMap::new();
-        for row in &top.rows {
-            let (callers, matched) = (callers(row), matched(row));
-            let all = callers.iter().map(|(_, count)| count).sum::<u64>().max(matched);
-            for (caller, count) in callers {
-                *clients.entry(caller).or_insert(0.0) += count as f64 * matched as f64 / all as f64;
-            }
-        }
-        let clients = clients.iter().map(|(caller, requests)| ClientShare {
-            client: self.client(caller),
-            requests: requests.round() as u64,
-        });
-        let mut clients: Vec<_> = clients.collect();
-        clients.sort_by_key(|share| Reverse(share.requests));
-        clients.truncate(SHOWN);
-
-        let describe = |(row, history): (&Row, Vec<u64>)| {
-            let (requests, size) = (matched(row), self.keys.read(row.hash, |entry| entry.size));
-            let share = requests as f64 / row.usage.requests.max(1) as f64;
-            let seconds = history
-                .into_iter()
-                .take(PREVIEW_SECONDS)
-                .map(|count| (count as f64 * share) as u64);
-            let bytes = size.and_then(|size| Some(size.bytes?.value));
-            let elements = size.and_then(|size| Some(size.elements?.value));
-            let if_over =
-                |value: Option<u64>, limit| Some(if value > Some(limit) { requests } else { 0 });
-            PreviewKey {
-                key: self.key_name(&row.name),
-                db: row.db,
-                requests,
-                peak: seconds.clone().max().unwrap_or(0),
-                bytes,
-                elements,
-                refused: match rule.effect {
-                    RuleEffect::Deny => Some(requests),
-                    RuleEffect::MaxRate(limit) => {
-                        Some(seconds.map(|count| count.saturating_sub(limit.into())).sum())
-                    }
-                    RuleEffect::MaxElements(limit) => if_over(elements, limit - 1),
-                    RuleEffect::MaxReadElements(limit) => if_over(elements, limit),
-                    RuleEffect::MaxRead(limit) => if_over(bytes, limit.0),
-                    RuleEffect::MaxWrite(_)
-                    | RuleEffect::RequireTtl
-                    | RuleEffect::Unlink { .. } => None,
-                },
-            }
-        };
-        let mut keys: Vec<_> =
-            top.rows.iter().zip(timeline.histories(&top)).map(describe).collect();
-        keys.sort_by_key(|key| Reverse(key.refused));
-        let (requests, refused) =
-            (keys.iter().map(|key| key.requests).sum(), keys.iter().map(|key| key.refused).sum());
-        let key_count = keys.len();
-        keys.truncate(SHOWN);
-
-        let keyless = self.snapshot.traffic.commands().filter_map(|(id, stats)| {
-            let spec = self.catalog.get(id);
-            let is_matched = spec.keys == Keys::None && covers(id) && !rule.leaves_out(None);
-            is_matched.then(|| (spec.name.to_string(), stats.requests))
-        });
-        let is_matched =
-            |example: &[u8]| is_for_key(rule.db.first().copied().unwrap_or(0), example);
-        let mut patterns =
-            self.patterns(PREVIEW_SECONDS, |example| !rule.keys.is_empty() && is_matched(example));
-        patterns.retain(|pattern| pattern.keys > SHOWN as u64);
-        patterns.truncate(SHOWN);
-        Preview {
-            rule: Rule { weakened: self.weakness(&rule), ..self.regime.describe(&rule) },
-            is_paused: self.regime.book.paused_since.is_some(),
-            seconds: timeline.window(PREVIEW_SECONDS).count(),
-            requests,
-            refused,
-            key_count,
-            keys,
-            clients,
-            patterns,
-            keyless_commands: keyless.collect(),
-        }
     }
 
     fn hits(&self, rule: &Armed) -> Hits {
@@ -281,7 +185,7 @@ impl Facts<'_> {
     }
 
     /// What a rule cannot do as things stand.
-    fn weakness(&self, rule: &config::Rule) -> Option<String> {
+    pub(super) fn weakness(&self, rule: &config::Rule) -> Option<String> {
         let is_unknown = |name: &&String| self.catalog.find(name.as_bytes()).id == CommandId::OTHER;
         if let Some(name) = rule.commands.iter().find(is_unknown) {
             return Some(format!(

@@ -243,7 +243,12 @@ pub fn change(change: &Change) -> String {
     let subject = change.rule.as_ref().map_or("all enforcement".into(), rule);
     let by = change.by.as_ref().map(|by| format!(", by {by}")).unwrap_or_default();
     let reason = change.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
-    format!("{} {subject}{by}{reason}", word(change.action))
+    let hits = change
+        .rule
+        .as_ref()
+        .filter(|rule| rule.hits > 0)
+        .map(|rule| format!(", after {}", plural(rule.hits, "hit")));
+    format!("{} {subject}{}{by}{reason}", word(change.action), hits.unwrap_or_default())
 }
 
 /// What the prober lacks, which a user can give it.
@@ -274,13 +279,9 @@ pub fn prober(prober: &Prober) -> String {
 
 /// What anyone who looks at the rules has to know first.
 pub fn alarms(paused_since: Option<Timestamp>, config_error: Option<&String>) -> Vec<String> {
-    let paused = paused_since.map(|since| {
-        format!(
-            "Rules are PAUSED since {since:.0}: nothing is refused until `respguard rule resume`."
-        )
-    });
-    let bad_file = config_error
-        .map(|error| format!("The config file is NOT in force, and the old rules stay: {error}"));
+    let paused = paused_since
+        .map(|since| format!("Rules are PAUSED until `respguard rule resume`, since {since:.0}."));
+    let bad_file = config_error.map(|error| format!("Config NOT in force: {error}"));
     paused.into_iter().chain(bad_file).collect()
 }
 

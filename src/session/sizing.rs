@@ -231,9 +231,10 @@ impl Session {
             let sized = judged.clone().filter_map(|key| Some((key.index, key.gauge, length(key)?)));
             call.breach(rule.effect, sized, assume)
         };
-        let (Some(_), Some(first)) =
-            (breach(&|key| Some(key.gauge.length), Assume::Worst), known.iter().find(is_matched))
-        else {
+        let (Some(_), Some(first)) = (
+            breach(&|key| Some(key.gauge.suspected_length()), Assume::Worst),
+            known.iter().find(is_matched),
+        ) else {
             return;
         };
         let of_bytes = matches!(rule.effect, RuleEffect::MaxRead(_));
@@ -279,9 +280,12 @@ impl Session {
             found.count.get_or_insert(Count::Range(command));
         }
         // A length that is only a lower bound may be why the request seems to be within the limit.
-        let is_unsure = |key: &&Known| match sure_length(key) {
-            Some(length) => length < key.gauge.length && self.can_ask(),
-            None => self.can_ask() || is_steady(key),
+        let is_unsure = |key: &&Known| {
+            let is_answered =
+                inquest.is_some_and(|inquest| key.gauge.was_asked_since(inquest.since));
+            let is_in_doubt =
+                sure_length(key).is_none_or(|length| length < key.gauge.length && !is_answered);
+            is_in_doubt && (self.can_ask() || is_steady(key))
         };
         let mut unsure: Vec<_> = judged.filter(is_unsure).collect();
         unsure.sort_by_key(|key| Reverse(key.gauge.length));

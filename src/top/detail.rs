@@ -38,6 +38,7 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, (db, name): &KeyId) {
         }
         None => fields.push(("Requests", "not among the hottest in this window".into())),
     }
+    fields.push(("Advice", format!("respguard key --db {db} -- {}", text::quoted(name))));
     let mut lines = vec![field("Key", format!("\"{name}\"").bold())];
     lines.extend(fields.into_iter().map(|(label, text)| {
         let level = big.filter(|_| label == "Size").and_then(|key| key.level);

@@ -60,7 +60,7 @@ fn header(state: &State) -> Vec<Line<'static>> {
         status.clients,
         text::span(status.uptime_seconds)
     );
-    let paused = if state.is_paused { "  PAUSED" } else { "" };
+    let paused = if state.is_paused { "  FROZEN" } else { "" };
     let mut lines = vec![
         Line::from(vec!["respguard".cyan().bold(), route.into(), paused.yellow().bold()]),
         Line::from(format!("{}  {}", text::traffic(status), text::latency(status))),
@@ -94,7 +94,7 @@ fn hints(state: &State) -> Line<'static> {
             return Line::from(vec!["Key or caller: ".bold(), format!("{}▏", state.filter).into()]);
         }
         Mode::Detail => {
-            &[("esc", "back"), ("↑↓", "next key"), ("w", "window"), ("p", "pause"), ("q", "quit")]
+            &[("esc", "back"), ("↑↓", "next key"), ("w", "window"), ("p", "freeze"), ("q", "quit")]
         }
         Mode::Tables => &[
             ("↑↓", "move"),
@@ -103,7 +103,7 @@ fn hints(state: &State) -> Line<'static> {
             ("s", "sort"),
             ("w", "window"),
             ("/", "filter"),
-            ("p", "pause"),
+            ("p", "freeze"),
             ("q", "quit"),
         ],
     };

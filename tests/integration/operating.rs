@@ -1,6 +1,6 @@
 //! Changing the rules of a running proxy: `respguard rule`, and reloading the file.
 
-use crate::support::{Client, Proxy, Server, binary, each, eventually, rule};
+use crate::support::{Client, Proxy, Server, binary, each, eventually, many, rule};
 use rustix::process::Signal;
 use std::{
     fs,
@@ -58,6 +58,25 @@ fn adding_a_rule_shows_what_it_hits_and_how_to_undo_it_and_acts_at_once() {
     assert_eq!(actions, ["removed", "resumed", "paused", "added"]);
     assert!(proxy.process.log().contains("added rule deny-1 (enforce): deny on sale:*, by "));
     assert!(proxy.says("rule list").contains(": incident-7"));
+}
+
+#[test]
+fn a_preview_shows_very_many_quiet_keys_and_big_keys_that_nobody_reads_yet() {
+    let server = Server::any(&[]);
+    let proxy = Proxy::start(server.address, &[]);
+    proxy.client().call(&format!(
+        "{}; RPUSH list{}",
+        each("SET u:#:cart v", 5000),
+        many("#", 6000)
+    ));
+    proxy.await_counts();
+    let wide = proxy.says("rule add --keys u:* --deny --dry-run");
+    assert!(
+        wide.contains("patterns that had 5,000 requests") && wide.contains("u:*:cart"),
+        "{wide}"
+    );
+    let sized = proxy.says("rule add --max-read-elements 100 --keys l* --dry-run");
+    assert!(sized.contains("over its limit") && sized.contains("6,000"), "{sized}");
 }
 
 #[test]

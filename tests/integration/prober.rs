@@ -33,7 +33,7 @@ fn collections_grown_by_single_writes_and_never_read_are_found_and_then_followed
         let advice = proxy.says("key h --db 2");
         assert!(
             advice.contains("it has no TTL")
-                && advice.contains("--keys='h' --max-read-elements 5000"),
+                && advice.contains("--keys='h' --db 2 --max-read-elements 5000"),
             "{advice}"
         );
 

@@ -331,3 +331,41 @@ fn a_write_to_a_full_key_whose_answer_is_late_goes_as_the_last_one_did() {
         assert_eq!(wire.wait(50_000) != command("HSET h b v"), is_refused);
     }
 }
+
+#[test]
+fn a_burst_of_single_writes_is_stopped_at_the_limit_before_any_probe() {
+    let mut wire = Wire::with_config(&rule("r", "max_elements = 1000; keys = 'h'"));
+    let is_let_through = |length: &u64| {
+        let write = command(&format!("HSET h {length} v"));
+        let mut sent = wire.request(&write);
+        if sent != write {
+            let answers = [("HLEN", format!(":{length}\r\n")), ("HEXISTS", ":0\r\n".into())];
+            let asked = answers
+                .into_iter()
+                .filter(|(name, _)| String::from_utf8_lossy(&sent).contains(name));
+            wire.reply(asked.map(|(_, answer)| answer).collect::<String>().as_bytes());
+            sent = wire.request(b"");
+        }
+        wire.reply(b":1\r\n");
+        wire.wait(20);
+        sent == write
+    };
+    assert_eq!((0..2000).take_while(is_let_through).count(), 1000);
+}
+
+#[test]
+fn a_key_is_still_guarded_after_a_restart_unless_its_name_is_secret() {
+    let (server, data) = (Server::any(&[]), tempfile::tempdir().unwrap());
+    let config = format!("redact = 'secret'\n{}", rule("r", "max_read_elements = 100"));
+    let start = || {
+        Proxy::with_config(server.address, &["--data-dir", data.path().to_str().unwrap()], &config)
+    };
+    let mut first = start();
+    first.client().call(&format!("RPUSH l{0}; RPUSH secret{0}", many("#", 9000)));
+    first.process.signal(rustix::process::Signal::TERM);
+    first.process.wait();
+    let second = start();
+    assert_eq!(second.api("big")["keys"].as_array().unwrap().len(), 1);
+    assert!(second.big_key("l", 0).is_some());
+    refusal(&mut second.client(), "LRANGE l 0 -1");
+}
