@@ -342,16 +342,17 @@ impl Observer<'_> {
     /// would cost too much to add up the writes to every key, so a key is drawn by how fast it grows.
     #[inline(always)]
     fn draw_for_trial(&mut self, key: Key, request: &Request, brought: u64) {
-        if request.values == 0 {
-            return;
+        if request.values > 0 && self.table.lowest_near_limit() != Bound::NONE {
+            self.draw(key, request.spec, request.values, brought);
         }
+    }
+
+    #[inline(never)]
+    fn draw(&mut self, key: Key, spec: &Spec, values: u32, brought: u64) {
         let near = self.table.lowest_near_limit();
-        if near != Bound::NONE
-            && request.spec.adds_elements()
-            && self.tally.trials < MAX_TRIALS_A_SECOND
-        {
-            let step = (request.values as f32 / near.elements as f32)
-                .max(brought as f32 / near.bytes as f32);
+        if spec.adds_elements() && self.tally.trials < MAX_TRIALS_A_SECOND {
+            let step =
+                (values as f32 / near.elements as f32).max(brought as f32 / near.bytes as f32);
             if self.tally.random.f32() < step * TRIALS_ON_THE_WAY && !self.table.may_hold(key.hash)
             {
                 self.tally.trials += u32::from(self.table.put_on_trial(key, self.now));

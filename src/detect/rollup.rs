@@ -8,7 +8,7 @@ use super::{Family, FamilyStats, Watchlist, family::Access};
 use crate::key::Key;
 use std::{ops::Range, sync::Arc};
 
-/// Up to this many requests a second, all are kept. Beyond it, about this many are drawn.
+/// Up to this many requests a second, all are kept. Beyond it, about half as many are drawn.
 const SAMPLE_SIZE: usize = 8192;
 /// In a second that is busier than the last, the chance halves after each so many more.
 const SAMPLES_A_HALVING: usize = 1024;
@@ -140,7 +140,8 @@ impl Rollup {
         self.rare = 0;
         self.recent_rare.fill(0);
 
-        self.first_stride = (requests as f32 / SAMPLE_SIZE as f32).clamp(1.0, 1e4);
+        let load = requests as f32 / SAMPLE_SIZE as f32;
+        self.first_stride = if load > 1.0 { (2.0 * load).min(1e4) } else { 1.0 };
         self.draw_next();
         self.groups.clear();
         self.groups.resize(watchlist.groups().len(), FamilyStats::default());

@@ -13,7 +13,7 @@ use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
-/// How often the clock and the file are looked at. Reading the file, unlike asking the kernel for
+/// How often the clock is looked at, and a file that has changed. Reading the file, unlike asking the kernel for
 /// events, works alike through swapped links, bind mounts and network file systems.
 const TICK: Duration = Duration::from_millis(250);
 
@@ -129,7 +129,7 @@ impl Steward {
         let mut taken = Ok(source.text.clone());
         let mut last_seen = taken.clone();
         loop {
-            tokio::time::sleep(TICK).await;
+            tokio::time::sleep(if last_seen == taken { 2 * TICK } else { TICK }).await;
             let seen = read(source).await;
             // A file that is half written may be valid, so it has to stay the same for a moment.
             if seen != taken && seen == last_seen {

@@ -69,12 +69,11 @@ fn a_preview_shows_very_many_quiet_keys_and_big_keys_that_nobody_reads_yet() {
         each("SET u:#:cart v", 5000),
         many("#", 6000)
     ));
-    proxy.await_counts();
-    let wide = proxy.says("rule add --keys u:* --deny --dry-run");
-    assert!(
-        wide.contains("patterns that had 5,000 requests") && wide.contains("u:*:cart"),
-        "{wide}"
-    );
+    let is_whole = |text: &String| text.contains("patterns that had 5,000 requests");
+    let wide = eventually("the counts", || {
+        Some(proxy.says("rule add --keys u:* --deny --dry-run")).filter(is_whole)
+    });
+    assert!(wide.contains("u:*:cart"), "{wide}");
     let sized = proxy.says("rule add --max-read-elements 100 --keys l* --dry-run");
     assert!(sized.contains("over its limit") && sized.contains("6,000"), "{sized}");
 }
