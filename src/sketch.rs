@@ -10,6 +10,7 @@
 
 use crate::key::Key;
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use std::hint::{black_box, select_unpredictable};
 
 const WAYS: usize = 8;
@@ -90,7 +91,7 @@ pub struct Tracked<'a> {
     pub usage: Usage,
     pub error: Weight,
     /// Requests by tag. They never overstate, and fall short only once the spill table is full.
-    pub tags: Vec<(Tag, u64)>,
+    pub tags: SmallVec<[(Tag, u64); 2]>,
 }
 
 /// A [`Weight`] in half the space. A key with anything near 4 GB in a second gets a slot instead.
@@ -229,7 +230,7 @@ impl Sketch {
     }
 
     pub fn tracked(&self) -> impl Iterator<Item = Tracked<'_>> {
-        let mut spilled = HashMap::<u32, Vec<_>>::default();
+        let mut spilled = HashMap::<u32, SmallVec<_>>::default();
         for (&(tenancy, tag), &requests) in &self.spilled_tags {
             spilled.entry(tenancy).or_default().push((tag, u64::from(requests)));
         }

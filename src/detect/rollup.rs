@@ -11,7 +11,7 @@ use std::{ops::Range, sync::Arc};
 /// Up to this many requests a second, all are kept. Beyond it, about half as many are drawn.
 const SAMPLE_SIZE: usize = 8192;
 /// In a second that is busier than the last, the chance halves after each so many more.
-const SAMPLES_A_HALVING: usize = 1024;
+const SAMPLES_A_HALVING: usize = 512;
 /// So many bytes of a name take the room of a sample, and so many of traffic count as a request.
 const NAME_BYTES_A_SAMPLE: usize = 64;
 const BYTES_A_REQUEST: u64 = 1024;
@@ -78,14 +78,18 @@ impl Rollup {
         }
     }
 
+    #[cold]
     #[inline(never)]
     fn record(&mut self, key: Key, bytes: u64, access: &Access) {
         if let Some(group) = self.watchlist.group_of(key.name) {
             self.groups[group].count(key.hash, access, 1.0);
         }
         if self.countdown <= 0 {
-            let chance = 1.0 - (1.0 - 1.0 / self.stride).powf(cost(bytes) as f32);
-            self.keep(key, access, 1.0 / chance);
+            let weight = match cost(bytes) {
+                1 => self.stride,
+                cost => 1.0 / (1.0 - (1.0 - 1.0 / self.stride).powf(cost as f32)),
+            };
+            self.keep(key, access, weight);
             self.draw_next();
         } else if key.hash & RARE_BITS == 0 && self.rare < MAX_RARE {
             let (slot, mark) = (key.hash as usize % RECENT_RARE, (key.hash >> 16) as u32);

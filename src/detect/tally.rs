@@ -10,6 +10,7 @@ use crate::{
     sketch::{Sketch, Tag, Weight},
 };
 use foldhash::HashMap;
+use smallvec::SmallVec;
 use std::sync::{
     Arc,
     atomic::{AtomicU64, Ordering},
@@ -140,7 +141,7 @@ impl Tally {
                 .tags
                 .iter()
                 .map(|&(tag, requests)| (tag as u16, tag as usize >> 16, requests));
-            let ids: Vec<_> =
+            let ids: SmallVec<[_; 2]> =
                 tags.clone().map(|(command, _, requests)| (CommandId(command), requests)).collect();
             Row {
                 commands: totals(ids.iter().map(|(id, requests)| (id, *requests))),

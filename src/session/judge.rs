@@ -36,9 +36,12 @@ pub(super) fn lets_pass(
     if concerns.has(Kind::Size) && cx.shared.keys.may_hold(key.hash) {
         return false;
     }
-    if !concerns.has(Kind::Call) {
-        return true;
-    }
+    !concerns.has(Kind::Call) || passes_call_rules(cx, mirror, spec, key, args)
+}
+
+/// Out of line, so that it takes no registers from a proxy without such rules.
+#[inline(never)]
+fn passes_call_rules(cx: &Context, mirror: &Mirror, spec: &Spec, key: Key, args: Args) -> bool {
     let (mut is_simple, mut toll) = (true, None);
     cx.policy.each_match(&mirror.scope, spec, Kind::Call, Some(key.name), |rule| {
         is_simple &= match rule.effect {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     command::{Args, Control, MAX_WORDS, Plain, Role},
     key::MAX_NAME,
-    policy::Kind,
+    policy::{Concerns, Kind},
     resp::{Arg, Begin, Malformed, is_option, short_header, whole_string},
 };
 use std::sync::atomic::Ordering::Relaxed;
@@ -72,14 +72,15 @@ impl Session {
             return input;
         }
         let (catalog, hasher) = (&cx.shared.catalog, cx.shared.keys.hasher());
-        let (now, limit) = (cx.now, cx.policy.lowest_write_limit());
+        let (now, db, policy) = (cx.now, self.mirror.db, cx.policy);
+        let (limit, has_rules) = (policy.lowest_write_limit(), !policy.rules().is_empty());
         let mut read_one = |input: &'a [u8]| {
             let (count, rest) = short_header(input, b'*')?;
             let (name, rest) = whole_string(rest)?;
             let spec = catalog.find(name);
             let Plain { most_args, first_value, last_value, needs_words, names_fields } =
                 spec.plain;
-            let concerns = cx.policy.concerns(spec);
+            let concerns = if has_rules { policy.concerns(spec) } else { Concerns::default() };
             if !(2..=most_args).contains(&(count as u32)) || concerns.has(Kind::Rewrite) {
                 return None;
             }
@@ -109,7 +110,7 @@ impl Session {
             }
             (entry.keys, entry.wire) = (1, (input.len() - rest.len()) as u64);
             entry.keyed_wire = key.len() as u64 + brought;
-            let key = hasher.key(self.mirror.db, key);
+            let key = hasher.key(db, key);
             entry.hash = key.hash;
             if !concerns.is_none()
                 && !lets_pass(cx, &self.mirror, concerns, spec, key, self.fifo.open_args())
