@@ -59,6 +59,7 @@ impl Session {
     /// Finds the rules that the request breaks. Returns false if it has to wait for an answer.
     pub(super) fn judge(&mut self, gate: &mut Gate, cx: &mut Context) -> bool {
         let Some(spec) = self.call.named.filter(|_| !self.guard.is_judged) else { return true };
+        self.settle_losses();
         if spec.control == Some(Control::Multi) && self.await_sizes_ahead(gate, cx) {
             return false;
         }

@@ -11,7 +11,7 @@ pub fn find_in_transaction<T>(
     input: &[u8],
     catalog: &Catalog,
     wanted: impl Fn(&Spec) -> bool,
-    mut find: impl FnMut(&'static Spec, &[u8]) -> Option<T>,
+    mut find: impl FnMut(&[u8]) -> Option<T>,
 ) -> Option<T> {
     let (mut framer, mut at) = (RequestFramer::default(), 0);
     while let Begin::Request(count) = framer.begin(input, &mut at) {
@@ -30,7 +30,7 @@ pub fn find_in_transaction<T>(
                 Arg::Next { text, .. } => {
                     if is_wanted
                         && layout.take(text) == Role::Key
-                        && let Some(found) = find(spec, text)
+                        && let Some(found) = find(text)
                     {
                         return Some(found);
                     }

@@ -4,6 +4,7 @@
 //! copy. Requests are paired with replies through a FIFO. Where pairing cannot be kept up, the
 //! session turns *opaque*: replies are relayed unread, and requests are still counted and guarded.
 
+mod assessment;
 mod barrier;
 mod call;
 mod fifo;
@@ -12,6 +13,7 @@ mod inquest;
 mod judge;
 mod lane;
 mod lookahead;
+mod losses;
 mod mirror;
 mod replies;
 mod requests;

@@ -168,7 +168,7 @@ impl Session {
             gate.unread(),
             catalog,
             |spec| spec.id == delete.id,
-            |_, key| {
+            |key| {
                 wants_unlink(cx, scope, delete, [key].into_iter())
                     .then(|| self.unlink.verdict(key, cx))
                     .filter(|verdict| matches!(verdict, Verdict::Ask(_)))

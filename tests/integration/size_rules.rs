@@ -369,3 +369,17 @@ fn a_key_is_still_guarded_after_a_restart_unless_its_name_is_secret() {
     assert!(second.big_key("l", 0).is_some());
     refusal(&mut second.client(), "LRANGE l 0 -1");
 }
+
+#[test]
+fn removals_of_earlier_transactions_do_not_add_up_to_let_a_read_through() {
+    let mut wire = knowing_a_big_hash("enforce");
+    let removal = format!("HDEL h{}", many("#", 150));
+    for _ in 0..3 {
+        wire.request(&["MULTI", &removal, "EXEC"].map(command).concat());
+        wire.reply(b"+OK\r\n+QUEUED\r\n*1\r\n:0\r\n");
+        wire.wait(1);
+    }
+    wire.request(&command("MULTI"));
+    let sent = wire.request(&command("HGETALL h"));
+    assert!(String::from_utf8(sent).unwrap().contains("GUARD"));
+}
