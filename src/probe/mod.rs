@@ -120,8 +120,10 @@ impl Prober {
             let (was_connected, is_check) = (link.is_some(), batch.is_empty());
             let ask = self.probe(&mut link, &mut rights, upstream, shared, clock, batch);
             let outcome = timeout(TIMEOUT, ask).await.unwrap_or(Err(Trouble::Busy));
+            // Connecting takes several round trips more.
+            let slow = if was_connected { SLOW } else { SLOW * 3 };
             let (state, cause) = match outcome {
-                Ok(()) if last_batch.elapsed() < SLOW => (ProbeState::Working, None),
+                Ok(()) if last_batch.elapsed() < slow => (ProbeState::Working, None),
                 Ok(()) | Err(Trouble::Busy) => (ProbeState::BackingOff, None),
                 // The server closes a connection that it finds idle.
                 Err(Trouble::Closed) if was_connected => (ProbeState::Working, None),
