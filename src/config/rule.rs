@@ -135,6 +135,11 @@ impl Rule {
             && (has_keys || self.is_for_every_key())
     }
 
+    /// Whether it covers any command that takes a key.
+    pub fn covers_keys(&self, catalog: &Catalog) -> bool {
+        catalog.specs().any(|spec| spec.keys != Keys::None && self.covers(spec))
+    }
+
     pub fn is_for_every_key(&self) -> bool {
         self.keys.is_empty() && self.except.is_empty()
     }

@@ -205,7 +205,12 @@ impl KeyEntry {
         if loss == Loss::Everything {
             self.pinned_until = 0;
         }
-        if self.size.key_type != before.key_type {
+        self.forget_checks_unless(before.key_type);
+    }
+
+    /// A length says nothing of a key that now has another type.
+    fn forget_checks_unless(&mut self, key_type: Option<KeyType>) {
+        if self.size.key_type != key_type {
             (self.check, self.milestones) = (None, [None; 2]);
         }
     }
@@ -230,9 +235,7 @@ impl KeyEntry {
         let before = self.size;
         let was_just_used = self.last_touched().is_some_and(|at| reading.asked < at + FRESH_FOR);
         self.size.take_reading(reading, was_just_used);
-        if self.size.key_type != before.key_type {
-            (self.check, self.milestones) = (None, [None; 2]);
-        }
+        self.forget_checks_unless(before.key_type);
         match reading.length {
             Some(_) => self.note_check(reading.asked),
             None => self.is_suspect |= self.size.memory != before.memory,

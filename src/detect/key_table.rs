@@ -391,7 +391,7 @@ mod tests {
         fastrand::Rng::with_seed(1).shuffle(&mut sizes);
         for bytes in sizes {
             set(&table, &format!("k{bytes}"), bytes);
-            assert!(table.entries.len() <= 2 * LISTED + 1);
+            assert!(table.entries.len() <= 2 * LISTED);
         }
         let kept: Vec<_> =
             table.biggest(0).iter().map(|entry| entry.size.bytes.unwrap().value).collect();

@@ -21,6 +21,12 @@ pub struct Added {
     pub until: Option<Timestamp>,
 }
 
+impl Added {
+    fn has_expired(&self, now: Timestamp) -> bool {
+        self.until.is_some_and(|end| end <= now)
+    }
+}
+
 /// Who asks for a change and why, in their own words.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Author {
@@ -143,19 +149,14 @@ impl Rulebook {
     /// Ends the rules whose time is up, and those that the config file has taken over.
     pub fn tidy(&mut self, configured: &[Rule], now: Timestamp) {
         let nobody = Author::default();
-        self.remove(
-            Action::Expired,
-            |added| added.until.is_some_and(|end| end <= now),
-            &nobody,
-            now,
-        );
+        self.remove(Action::Expired, |added| added.has_expired(now), &nobody, now);
         let is_configured =
             |added: &Added| configured.iter().any(|rule| rule.name == added.rule.name);
         self.remove(Action::Replaced, is_configured, &nobody, now);
     }
 
     pub fn has_expired_rules(&self, now: Timestamp) -> bool {
-        self.added.iter().any(|added| added.until.is_some_and(|end| end <= now))
+        self.added.iter().any(|added| added.has_expired(now))
     }
 
     fn record(&mut self, action: Action, subject: Option<Added>, author: Author, at: Timestamp) {

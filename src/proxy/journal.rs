@@ -29,18 +29,31 @@ impl Topic {
     }
 }
 
+/// How many lines of one kind have been written in the present spell of [`QUIET`].
+#[derive(Default)]
+struct Ration {
+    since: Micros,
+    used: usize,
+}
+
+impl Ration {
+    fn renew(&mut self, now: Micros) {
+        if now >= self.since + QUIET {
+            *self = Self { since: now, used: 0 };
+        }
+    }
+}
+
 #[derive(Default)]
 pub struct Journal {
     rules: HashMap<RuleId, Topic>,
-    rules_since: Micros,
-    rules_logged: usize,
+    rule_lines: Ration,
     /// The policy and the prober's trouble, when weaknesses were last looked for.
     standing: (u64, Option<String>),
     weakened: HashSet<String>,
     failures: Topic,
     last_failure: String,
-    big_keys_since: Micros,
-    big_keys_logged: usize,
+    big_key_lines: Ration,
 }
 
 impl Journal {
@@ -64,19 +77,17 @@ impl Journal {
 
     fn write_rule_hits(&mut self, facts: &Facts) {
         self.rules.retain(|id, _| facts.snapshot.rules.contains_key(id));
-        if facts.now >= self.rules_since + QUIET {
-            (self.rules_since, self.rules_logged) = (facts.now, 0);
-        }
+        self.rule_lines.renew(facts.now);
         // Those that have waited longest go first, so that every rule gets its turn.
         let mut rules: Vec<_> = facts.regime.policy.rules().iter().collect();
         rules.sort_by_key(|rule| self.rules.get(&rule.id).map(|topic| topic.quiet_until));
         for rule in rules {
-            if self.rules_logged < RULES_AT_A_TIME
+            if self.rule_lines.used < RULES_AT_A_TIME
                 && let Some(tally) = facts.snapshot.rules.get(&rule.id)
                 && let Some(hits) =
                     self.rules.entry(rule.id).or_default().news(tally.hits, facts.now)
             {
-                self.rules_logged += 1;
+                self.rule_lines.used += 1;
                 let is_paused = facts.regime.book.paused_since.is_some();
                 let rule = facts.rule(rule);
                 let example = rule.last_hit.as_ref().map(text::hit).unwrap_or_default();
@@ -109,11 +120,9 @@ impl Journal {
     }
 
     fn write_big_keys(&mut self, facts: &Facts) {
-        if facts.now >= self.big_keys_since + QUIET {
-            (self.big_keys_since, self.big_keys_logged) = (facts.now, 0);
-        }
-        for entry in facts.keys.announce(Level::Big, BIG_KEYS_AT_A_TIME - self.big_keys_logged) {
-            self.big_keys_logged += 1;
+        self.big_key_lines.renew(facts.now);
+        for entry in facts.keys.announce(Level::Big, BIG_KEYS_AT_A_TIME - self.big_key_lines.used) {
+            self.big_key_lines.used += 1;
             tracing::warn!("{}", text::big_key(&facts.big_key(&entry, None, 0)));
         }
     }

@@ -118,14 +118,13 @@ impl Proxy {
 
         let listener = listen(settings.listen, "--listen")?;
         settings.listen = listener.local_addr().unwrap_or(settings.listen);
-        let (shelf, book) = shelf::Shelf::open(&settings)?;
+        let (shelf, mut book) = shelf::Shelf::open(&settings)?;
 
         let upstream = Upstream::new(settings.upstream.clone(), &[settings.listen, settings.admin]);
         let (inquiries, urgent) = Inquiries::new();
         let shared = Shared::new(KeyHasher::default(), inquiries);
-        let mut regime = Regime::new(settings.reloadable.clone(), book, &shared.catalog);
-        regime.book.tidy(&regime.settings.rules, jiff::Timestamp::now());
-        let regime = regime.rebuilt(&shared.catalog);
+        book.tidy(&settings.reloadable.rules, jiff::Timestamp::now());
+        let regime = Regime::new(settings.reloadable.clone(), book, &shared.catalog);
         let monitor = Arc::new(Monitor::new(settings, shared, upstream, regime));
         let keepsake = shelf.keepsake();
         keepsake

@@ -160,7 +160,9 @@ impl Monitor {
             }
             commands => {
                 let learnt = self.shared.catalog.learn(describe_commands(&commands));
-                steward.refresh().await;
+                if learnt > 0 {
+                    steward.refresh().await;
+                }
                 tracing::info!("upstream {address} answers; learnt {learnt} more commands from it");
             }
         }

@@ -13,8 +13,8 @@ use jiff::Timestamp;
 use std::{sync::Arc, time::Duration};
 use tokio::sync::Mutex;
 
-/// How often the clock is looked at, and a file that has changed. Reading the file, unlike asking the kernel for
-/// events, works alike through swapped links, bind mounts and network file systems.
+/// How often the clock is looked at, and a file that has changed. Reading the file, unlike asking
+/// the kernel for events, works alike through swapped links, bind mounts and network file systems.
 const TICK: Duration = Duration::from_millis(250);
 
 const STORE_KEYS_EVERY: Duration = Duration::from_secs(10);
@@ -230,7 +230,7 @@ impl Steward {
             if let Some(error) = &regime.store_error {
                 tracing::error!("the change will not outlive a restart: {error}");
             }
-            self.monitor.install(&regime);
+            self.monitor.regime.store(Arc::new(regime));
         }
         Ok(outcome)
     }

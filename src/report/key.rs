@@ -2,13 +2,12 @@
 
 use super::{Facts, KeyReport, Rule, text, timestamp};
 use crate::{
-    command::{KeyType, Keys},
+    command::KeyType,
     config::{Levels, Mode},
     detect::{KeyEntry, MAX_WINDOW_SECONDS, Ranking, Reading},
     key::{self, OwnedKey},
-    policy::Armed,
 };
-use std::{collections::BTreeSet, sync::Arc};
+use std::collections::BTreeSet;
 
 const WINDOW_SECONDS: usize = 10;
 /// From this many requests a second, a key is worth containing.
@@ -51,10 +50,9 @@ impl Facts<'_> {
         let traffic = self.hot_keys(&top, WINDOW_SECONDS).pop();
         let (seconds, total) = self.recent(WINDOW_SECONDS);
         let size = entry.map(|entry| self.big_key(&entry, top.rows.first(), seconds));
-        let has_keys = |rule: &&Arc<Armed>| {
-            self.catalog.specs().any(|spec| spec.keys != Keys::None && rule.covers(spec))
-        };
-        let rules = self.regime.policy.rules_on(*db, name).filter(has_keys);
+
+        let rules =
+            self.regime.policy.rules_on(*db, name).filter(|rule| rule.covers_keys(self.catalog));
         let report = KeyReport {
             at: timestamp(self.now),
             key: self.key_name(&bounded),

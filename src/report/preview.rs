@@ -56,8 +56,7 @@ impl Facts<'_> {
             let is_matched = spec.keys == Keys::None && rule.covers(spec) && !rule.leaves_out(None);
             is_matched.then(|| (spec.name.to_string(), stats.requests))
         });
-        let takes_keys =
-            self.catalog.specs().any(|spec| spec.keys != Keys::None && rule.covers(spec));
+        let takes_keys = rule.covers_keys(self.catalog);
         let db = rule.db.first().copied().unwrap_or(0);
         let mut patterns = self.patterns(SECONDS, |example| takes_keys && is_for_key(db, example));
         patterns.retain(|pattern| pattern.keys > SHOWN as u64);

@@ -107,9 +107,16 @@ impl Session {
 
     /// Whether a question or a reply of our own would be safe at this point of the stream.
     pub(super) fn may_speak(&self) -> bool {
+        self.is_interruptible() && self.fifo.is_settled() && !self.mirror.in_multi
+    }
+
+    /// Whether a question of our own can ever be put ahead of this request.
+    pub(super) fn can_ask(&self) -> bool {
+        self.is_interruptible() && !self.mirror.asked_multi
+    }
+
+    fn is_interruptible(&self) -> bool {
         self.pairing == Pairing::Paired
-            && self.fifo.is_settled()
-            && !self.mirror.in_multi
             && !self.mirror.subscriptions.any()
             && !self.barrier.follows_prefix
     }

@@ -4,7 +4,7 @@
 //! rights. An answer that comes too late for its request still serves the next.
 
 use super::{
-    Context, Pairing, Session,
+    Context, Session,
     fifo::{Entry, Origin, Question},
     lane::Gate,
 };
@@ -57,14 +57,6 @@ impl Session {
         let begin = || Box::new(Inquest { since: cx.now, ..Inquest::default() });
         Some(&mut **self.barrier.inquest.get_or_insert_with(begin))
             .filter(|inquest| cx.now < inquest.since + PATIENCE)
-    }
-
-    /// Whether a question of our own can ever be put ahead of this request.
-    pub(super) fn can_ask(&self) -> bool {
-        self.pairing == Pairing::Paired
-            && !self.mirror.asked_multi
-            && !self.mirror.subscriptions.any()
-            && !self.barrier.follows_prefix
     }
 
     /// Whether to wait for replies that are due: our answers, or some that could change who asks.
