@@ -208,7 +208,11 @@ impl Server {
             Some(value) if value == "yes" => {
                 Some((explanation + " It is already defragmenting.", vec!["MEMORY PURGE".into()]))
             }
-            _ => fix(explanation + " Defragmenting costs some CPU.", "activedefrag yes"),
+            _ => fix(
+                explanation
+                    + " Defragmenting costs some CPU. A build without its own jemalloc, such as Debian's, refuses it; then only a restart helps.",
+                "activedefrag yes",
+            ),
         }
     }
 
