@@ -1,4 +1,4 @@
-//! Memory that many connections draw on together.
+//! Memory, or anything else that is counted, that many connections draw on together.
 
 use std::sync::{
     Arc,
@@ -15,6 +15,10 @@ pub struct Reservation {
 }
 
 impl Budget {
+    pub fn total(&self) -> usize {
+        self.0.load(Relaxed)
+    }
+
     pub fn reserve(&self) -> Reservation {
         Reservation { total: self.0.clone(), bytes: 0 }
     }
@@ -26,6 +30,15 @@ impl Reservation {
         let more = bytes.saturating_sub(self.bytes);
         self.bytes += more;
         self.total.fetch_add(more, Relaxed) + more
+    }
+
+    /// Returns how much all connections then have, if this one has grown.
+    pub fn resize(&mut self, bytes: usize) -> Option<usize> {
+        if bytes > self.bytes {
+            return Some(self.grow_to(bytes));
+        }
+        self.total.fetch_sub(std::mem::replace(&mut self.bytes, bytes) - bytes, Relaxed);
+        None
     }
 }
 

@@ -4,7 +4,10 @@
 //! folder that was given, a proxy without a file takes over the one that a stopped proxy for the
 //! same upstream has left: it is most likely itself, on another port.
 
-use crate::config::Settings;
+use crate::{
+    config::{ListenAddress, Settings, Shape},
+    key::lasting_hash,
+};
 use std::{
     collections::BTreeSet,
     fs::{self, DirBuilder, File, OpenOptions, TryLockError},
@@ -29,9 +32,19 @@ impl Family {
     pub fn path(&self, settings: &Settings) -> io::Result<PathBuf> {
         let dir =
             settings.data_folder().ok_or_else(|| io::Error::other("there is no data folder"))?;
-        let prefix =
-            format!("{}-{}-{}-via-", self.name, settings.upstream.host, settings.upstream.port);
-        let path = dir.join(format!("{prefix}{}.{}", settings.listen.port(), self.kinds[0]));
+        let upstream = match (&settings.upstream.shape, settings.upstream.hosts().first()) {
+            (Shape::Sentinel { name, .. }, Some(first)) => {
+                format!("{}-{}-{}", first.name, first.port, digest(name))
+            }
+            (_, Some(first)) => format!("{}-{}", first.name, first.port),
+            (_, None) => digest(&settings.upstream),
+        };
+        let prefix = format!("{}-{upstream}-via-", self.name);
+        let port = settings
+            .listen
+            .tcp()
+            .map_or_else(|| digest(&settings.listen), |own| own.port().to_string());
+        let path = dir.join(format!("{prefix}{port}.{}", self.kinds[0]));
         if settings.data_dir.is_some()
             && !self.exists(&path)
             && let Some(left) = only_one_left(&dir, &prefix)
@@ -46,6 +59,15 @@ impl Family {
     pub fn exists(&self, path: &Path) -> bool {
         self.kinds.iter().any(|kind| path.with_extension(kind).exists())
     }
+}
+
+/// Stands in a file's name for what could not, such as a path.
+fn digest(text: &impl ToString) -> String {
+    format!("{:08x}", lasting_hash(text.to_string().as_bytes()) as u32)
+}
+
+pub fn name_of(address: &ListenAddress) -> String {
+    address.tcp().map_or_else(|| digest(address), |own| format!("{}-{}", own.ip(), own.port()))
 }
 
 /// A file that no other proxy has for as long as the lock is kept. Proxies on different addresses

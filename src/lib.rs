@@ -13,9 +13,11 @@ pub mod clock;
 mod data_folder;
 pub mod doctor;
 pub mod history;
+pub mod net;
 pub mod notify;
 pub mod probe;
 pub mod proxy;
+pub mod renewable;
 pub mod tls;
 pub mod upstream;
 
@@ -27,6 +29,7 @@ pub mod policy;
 pub mod report;
 pub mod session;
 pub mod stall;
+pub mod topology;
 
 // Vocabulary.
 pub mod budget;

@@ -52,6 +52,8 @@ interface KeyUse {
 }
 
 interface HotKey extends Traffic {
+  node: string | null;
+  slot: number | null;
   key: string;
   db: number;
   group: Group | null;
@@ -68,6 +70,8 @@ interface HotReport extends Period {
 }
 
 interface BigKey {
+  node: string | null;
+  slot: number | null;
   key: string;
   db: number;
   group: Group | null;
@@ -92,6 +96,8 @@ interface BigKey {
   last_write: KeyUse | null;
 }
 interface BigReply {
+  node: string | null;
+  slot: number | null;
   command: string;
   key: string | null;
   db: number;
@@ -129,6 +135,34 @@ interface CallersReport extends Period {
   callers: Caller[];
 }
 
+interface Contributor {
+  key: string;
+  db: number;
+  tag: string | null;
+  keys: number;
+  requests: number;
+  bytes: number;
+}
+interface NodeLoad {
+  node: string;
+  shard: string;
+  id: string | null;
+  port: number | null;
+  slots: number | null;
+  error: string | null;
+  clients: number;
+  requests: number;
+  bytes: number;
+  memory: number | null;
+  hot_keys: Contributor[];
+  hash_tags: Contributor[];
+  big_keys: { key: string; db: number; bytes: number | null }[];
+}
+interface NodesReport extends Period {
+  nodes: NodeLoad[];
+  skew: Record<string, number> | null;
+  findings: string[];
+}
 interface Rule {
   name: string;
   mode: "enforce" | "shadow";
@@ -172,6 +206,8 @@ interface Preview {
 }
 
 interface KeyReport {
+  node: string | null;
+  slot: number | null;
   at: string;
   key: string;
   db: number;
@@ -189,6 +225,8 @@ interface KeyReport {
 }
 
 interface Stall {
+  node: string | null;
+  slot: number | null;
   at: string;
   duration_ms: number;
   delayed_requests: number;
@@ -263,6 +301,7 @@ interface CacheUse {
 }
 
 interface Overview {
+  is_cluster: boolean;
   savings: { seconds: number; requests: number; pool: PoolUse | null; cache: CacheUse | null };
   at: string;
   version: string;

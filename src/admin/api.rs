@@ -8,7 +8,7 @@ use super::{
 use crate::{
     config::Fault,
     doctor,
-    proxy::{Monitor, Steward},
+    proxy::{Life, Monitor, Steward},
 };
 use axum::{
     Extension, Json, Router,
@@ -47,6 +47,7 @@ pub fn routes(admin: Admin, gate: Arc<Gate>) -> Router {
         .route("/big", get(views::big))
         .route("/groups", get(views::groups))
         .route("/callers", get(views::callers))
+        .route("/nodes", get(views::nodes))
         .route("/key", get(views::key))
         .route("/rules", get(views::rules))
         .route("/timeline", get(charts::timeline))
@@ -68,7 +69,8 @@ pub fn routes(admin: Admin, gate: Arc<Gate>) -> Router {
         .route("/silences/{id}", delete(alerts::remove_silence))
         .route("/alerts/test", post(alerts::test));
     let unknown = async || {
-        let message = "no such path; try /api/v1/overview, hot, big, groups, key, stalls or rules";
+        let message =
+            "no such path; try /api/v1/overview, hot, big, groups, nodes, key, stalls or rules";
         Failure(StatusCode::NOT_FOUND, message.into())
     };
     Router::new()
@@ -142,7 +144,7 @@ async fn status(monitor: Proxy) -> Response {
 }
 
 async fn ready(monitor: Proxy) -> (StatusCode, String) {
-    if monitor.is_draining() {
+    if *monitor.life().borrow() == Life::Stopping {
         return (StatusCode::SERVICE_UNAVAILABLE, "the proxy is stopping\n".into());
     }
     match monitor.upstream_health().await {

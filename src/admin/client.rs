@@ -8,8 +8,8 @@ use crate::{
     notify::{self, root_cause},
     policy::Author,
     report::{
-        AlertsReport, BigReport, CallersReport, FamiliesReport, HotReport, KeyReport, Preview,
-        RulesReport, StallsReport, Status,
+        AlertsReport, BigReport, CallersReport, FamiliesReport, HotReport, KeyReport, NodesReport,
+        Preview, RulesReport, StallsReport, Status,
     },
     tls,
 };
@@ -68,20 +68,29 @@ impl Client {
         Ok(Self { admin, data_dir, http: http.timeout(TIMEOUT).build()? })
     }
 
-    pub fn hot(&self, rows: Ranked) -> anyhow::Result<HotReport> {
-        self.ranked("hot", rows)
+    pub fn hot(&self, rows: Ranked, node: Option<&str>) -> anyhow::Result<HotReport> {
+        self.send(self.ranked("hot", rows).query(&[("node", node)]))
+    }
+
+    pub fn nodes(&self, rows: Ranked) -> anyhow::Result<NodesReport> {
+        self.send(self.ranked("nodes", rows))
     }
 
     pub fn families(&self, rows: Ranked) -> anyhow::Result<FamiliesReport> {
-        self.ranked("groups", rows)
+        self.send(self.ranked("groups", rows))
     }
 
     pub fn callers(&self, rows: Ranked) -> anyhow::Result<CallersReport> {
-        self.ranked("callers", rows)
+        self.send(self.ranked("callers", rows))
     }
 
-    pub fn big(&self, limit: usize, at: Option<Timestamp>) -> anyhow::Result<BigReport> {
-        self.send(self.list("big", limit, at))
+    pub fn big(
+        &self,
+        limit: usize,
+        at: Option<Timestamp>,
+        node: Option<&str>,
+    ) -> anyhow::Result<BigReport> {
+        self.send(self.list("big", limit, at).query(&[("node", node)]))
     }
 
     pub fn stalls(&self, limit: usize, at: Option<Timestamp>) -> anyhow::Result<StallsReport> {
@@ -153,11 +162,9 @@ impl Client {
         self.send(self.request(Method::GET, path))
     }
 
-    fn ranked<T: DeserializeOwned>(&self, path: &str, rows: Ranked) -> anyhow::Result<T> {
+    fn ranked(&self, path: &str, rows: Ranked) -> RequestBuilder {
         let window = format!("{}s", rows.window_seconds);
-        self.send(
-            self.list(path, rows.limit, rows.at).query(&(("window", window), ("by", rows.by))),
-        )
+        self.list(path, rows.limit, rows.at).query(&(("window", window), ("by", rows.by)))
     }
 
     fn list(&self, path: &str, limit: usize, at: Option<Timestamp>) -> RequestBuilder {

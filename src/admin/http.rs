@@ -1,16 +1,18 @@
 //! Accepts HTTP connections, within bounds on their number, their headers and their patience.
 
+use crate::{
+    net::{Acceptor, Stream},
+    proxy::Life,
+    tls::Serving,
+};
 use axum::Router;
 use hyper::{Request, server::conn::http1, service::service_fn};
 use hyper_util::rt::{TokioIo, TokioTimer};
-use std::{io, net::IpAddr, sync::Arc, time::Duration};
+use std::{io, net::IpAddr, pin::pin, sync::Arc, time::Duration};
 use tokio::{
-    io::{AsyncRead, AsyncWrite},
-    net::TcpListener,
-    sync::Semaphore,
+    sync::{Semaphore, watch},
     time::{sleep, timeout},
 };
-use tokio_rustls::TlsAcceptor;
 use tower::ServiceExt;
 
 /// Each takes a descriptor that a client of the proxy might need.
@@ -19,36 +21,52 @@ const MAX_HEADER_BYTES: usize = 128 << 10;
 
 /// For a handshake, and for the next request's headers.
 const IDLE: Duration = Duration::from_secs(20);
+const FIRST_REQUEST: Duration = Duration::from_millis(100);
 /// For a body and the answer to it.
 const BUSY: Duration = Duration::from_secs(30);
 
-pub async fn serve(listener: TcpListener, tls: Option<TlsAcceptor>, routes: Router) {
+/// Once a successor has the port, it takes no more, and closes each connection between requests.
+pub async fn serve(
+    listener: Acceptor,
+    tls: Option<Serving>,
+    routes: Router,
+    life: watch::Receiver<Life>,
+) {
     let seats = Arc::new(Semaphore::new(MAX_CONNECTIONS));
-    while let Ok(seat) = seats.clone().acquire_owned().await {
-        let Ok((stream, peer)) = listener.accept().await else {
-            sleep(Duration::from_millis(50)).await;
-            continue;
-        };
-        // A peer that takes no more of an answer must not keep its seat.
-        #[cfg(target_os = "linux")]
-        let _ = socket2::SockRef::from(&stream).set_tcp_user_timeout(Some(BUSY));
-        let (tls, routes) = (tls.clone(), routes.clone());
-        tokio::spawn(async move {
-            let _seat = seat;
-            match tls {
-                Some(tls) => {
-                    converse(timeout(IDLE, tls.accept(stream)).await??, peer.ip(), routes).await
+    let accept = async {
+        while let Ok(seat) = seats.clone().acquire_owned().await {
+            let Ok((socket, peer)) = listener.accept().await else {
+                sleep(Duration::from_millis(50)).await;
+                continue;
+            };
+            // A peer that takes no more of an answer must not keep its seat.
+            #[cfg(target_os = "linux")]
+            let _ = socket2::SockRef::from(&socket).set_tcp_user_timeout(Some(BUSY));
+            let (tls, routes, life) = (tls.clone(), routes.clone(), life.clone());
+            tokio::spawn(async move {
+                let (_seat, mut stream) = (seat, Stream::from(socket));
+                if let Some(tls) = tls {
+                    stream = timeout(IDLE, stream.accept_tls(tls.current())).await??;
                 }
-                None => converse(stream, peer.ip(), routes).await,
-            }
-        });
+                converse(stream, peer, routes, life).await
+            });
+        }
+    };
+    tokio::select! {
+        () = accept => {}
+        () = succession(life.clone()) => {}
     }
 }
 
+async fn succession(mut life: watch::Receiver<Life>) {
+    let _ = life.wait_for(|life| *life == Life::Succeeded).await;
+}
+
 async fn converse(
-    stream: impl AsyncRead + AsyncWrite + Unpin,
+    stream: Stream,
     peer: IpAddr,
     routes: Router,
+    life: watch::Receiver<Life>,
 ) -> io::Result<()> {
     let answer = service_fn(move |mut request: Request<_>| {
         request.extensions_mut().insert(peer);
@@ -57,5 +75,14 @@ async fn converse(
     });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADER_BYTES);
-    http.serve_connection(TokioIo::new(stream), answer).await.map_err(io::Error::other)
+    let mut connection = pin!(http.serve_connection(TokioIo::new(stream), answer));
+    let outcome = tokio::select! {
+    outcome = &mut connection => outcome,
+    // One that has just come gets to send its request.
+    () = async { succession(life).await; sleep(FIRST_REQUEST).await } => {
+    connection.as_mut().graceful_shutdown();
+    connection.await
+    }
+    };
+    outcome.map_err(io::Error::other)
 }

@@ -1,15 +1,15 @@
 //! Prometheus metrics, made from the snapshot at each scrape.
 //!
-//! Labels are only known words and the names of rules, groups and targets, so clients cannot add
+//! Labels are only known words and the names of rules, groups, targets and nodes, so clients cannot add
 //! series. No key name or anything derived from one appears, unless `key_metrics` asks for it.
 
 use crate::{
     config::Severity,
     detect::{
-        CommandStats, Connections, FamilyStats, Level, ProbeState, Ranking, SECOND, Savings,
+        CommandStats, Connections, FamilyStats, Level, Limit, ProbeState, Ranking, SECOND, Savings,
         latency_bound,
     },
-    report::{AlertKind, BigKey, Facts, HotKey, text},
+    report::{AlertKind, BigKey, Facts, HotKey, ServerOutlook, text},
     stall::Cause,
 };
 use metrics::{counter, describe_counter, describe_gauge, gauge};
@@ -29,7 +29,7 @@ const BY_COMMAND: [Counter<CommandStats>; 4] = [
     ("respguard_command_reply_bytes_total", "Bytes of replies.", |stats| stats.bytes_out),
 ];
 
-const OF_CONNECTIONS: [Counter<Connections>; 8] = [
+const OF_CONNECTIONS: [Counter<Connections>; 11] = [
     ("respguard_connections_total", "Clients accepted.", |all| all.opened),
     (
         "respguard_connections_failed_total",
@@ -50,6 +50,21 @@ const OF_CONNECTIONS: [Counter<Connections>; 8] = [
     ("respguard_pool_slow_clients_total", "Clients closed for being too far behind.", |all| {
         all.too_slow
     }),
+    (
+        "respguard_handshakes_failed_total",
+        "Clients with a bad PROXY header or TLS handshake.",
+        |all| all.bad_handshakes,
+    ),
+    (
+        "respguard_retired_node_clients_total",
+        "Clients closed as their node was deposed, moved or removed.",
+        |all| all.of_retired_nodes,
+    ),
+    (
+        "respguard_unfollowed_redirects_total",
+        "Redirects that sent clients around the proxy.",
+        |all| all.sent_away,
+    ),
     ("respguard_client_bytes_total", "Bytes read from clients.", |all| all.bytes_in),
     ("respguard_upstream_bytes_total", "Bytes read from the upstream, pushes included.", |all| {
         all.bytes_out
@@ -79,6 +94,7 @@ pub fn render(facts: &Facts) -> String {
         record_groups(facts);
         record_state(facts);
         record_outlook(facts);
+        record_nodes(facts);
     });
     let mut page = recorder.handle().render();
     write_latencies(facts, &mut page);
@@ -104,6 +120,11 @@ fn record_traffic(facts: &Facts) {
     for (name, help, read) in OF_CONNECTIONS {
         describe_counter!(name, help);
         counter!(name).absolute(read(&facts.snapshot.traffic.connections));
+    }
+    describe_counter!("respguard_limit_refusals_total", "Clients that a limit refused or closed.");
+    for (limit, count) in Limit::ALL.into_iter().zip(facts.snapshot.traffic.connections.over_limit)
+    {
+        counter!("respguard_limit_refusals_total", "limit" => limit.setting()).absolute(count);
     }
     for (name, help, read) in OF_SAVINGS {
         describe_counter!(name, help);
@@ -158,8 +179,8 @@ fn record_state(facts: &Facts) {
         ),
         (
             "respguard_cache_error",
-            "1 while the cache's invalidation link is down.",
-            facts.cache.trouble().is_some(),
+            "1 while an invalidation link of the cache is down.",
+            facts.topology.nodes().any(|node| node.trust.trouble().is_some()),
         ),
         (
             "respguard_history_error",
@@ -169,7 +190,17 @@ fn record_state(facts: &Facts) {
         (
             "respguard_upstream_up",
             "0 while the upstream does not answer.",
-            facts.outlook.checkup.failure.is_none(),
+            facts.upstream_failure().is_none(),
+        ),
+        (
+            "respguard_topology_error",
+            "1 while the nodes or the primary cannot be learnt or given ports.",
+            facts.topology.trouble.is_some(),
+        ),
+        (
+            "respguard_file_error",
+            "1 while a changed certificate, key or password file cannot be loaded.",
+            !facts.stale_files.is_empty(),
         ),
     ] {
         describe_gauge!(name, help);
@@ -221,10 +252,49 @@ fn record_outlook(facts: &Facts) {
             upstream.max_memory,
         ),
         ("respguard_cache_bytes", "What the cache holds.", Some(facts.cache.usage().1)),
+        (
+            "respguard_buffered_bytes",
+            "What counts against max_buffered.",
+            Some(facts.buffered as u64),
+        ),
         ("respguard_history_bytes", "The size of the history.", Some(outlook.history.bytes)),
     ] {
         describe_gauge!(name, help);
         bytes.into_iter().for_each(|bytes| gauge!(name).set(bytes as f64));
+    }
+}
+
+fn record_nodes(facts: &Facts) {
+    describe_counter!("respguard_node_requests_total", "Requests that a node answered.");
+    describe_counter!("respguard_node_bytes_total", "Bytes to and from a node.");
+    describe_gauge!("respguard_node_up", "0 while a node does not answer.");
+    describe_gauge!("respguard_node_slots", "The slots that a node has.");
+    describe_gauge!("respguard_node_memory_bytes", "A node's used_memory.");
+    for ServerOutlook { member, checkup, .. } in
+        facts.outlook.servers.iter().filter(|server| server.member.node.is_followed)
+    {
+        let labels = [("node", member.node.place.to_string())];
+        let load = facts.snapshot.traffic.nodes.get(&member.node.id).copied().unwrap_or_default();
+        counter!("respguard_node_requests_total", &labels).absolute(load.requests);
+        counter!("respguard_node_bytes_total", &labels).absolute(load.bytes);
+        gauge!("respguard_node_up", &labels).set(f64::from(checkup.failure.is_none()));
+        member.listing.iter().for_each(|listing| {
+            gauge!("respguard_node_slots", &labels).set(listing.slot_count() as f64)
+        });
+        checkup.info.iter().for_each(|info| {
+            gauge!("respguard_node_memory_bytes", &labels).set(info.memory as f64)
+        });
+    }
+    if facts.settings.upstream.is_cluster() && !facts.topology.members.is_empty() {
+        describe_gauge!(
+            "respguard_node_ports_checksum",
+            "The same on all proxies that give each node the same port."
+        );
+        let labels = [
+            ("upstream", facts.settings.upstream.to_string()),
+            ("listen_port", facts.settings.listen.tcp().map_or(0, |own| own.port()).to_string()),
+        ];
+        gauge!("respguard_node_ports_checksum", &labels).set(facts.topology.port_checksum());
     }
 }
 

@@ -22,39 +22,51 @@ pub use query::{MAX_LIMIT, parse_moment, parse_window};
 
 use crate::{
     config::Settings,
-    proxy::{self, Proxy},
-    tls,
+    net::Acceptor,
+    proxy::{self, Heritage, Life, Ports, Proxy, Role},
+    tls::{self, Serving},
 };
 use anyhow::bail;
 use std::path::Path;
 use token::Token;
-use tokio_rustls::TlsAcceptor;
 
 /// A proxy with its admin side: the whole of `respguard proxy`.
 pub struct Server {
     proxy: Proxy,
-    listener: tokio::net::TcpListener,
-    tls: Option<TlsAcceptor>,
+    listener: Acceptor,
+    tls: Option<Serving>,
     token: Token,
     read_token: String,
 }
 
 impl Server {
-    /// Opens both ports. Clients are served from here on.
-    pub async fn start(settings: Settings) -> anyhow::Result<Self> {
+    /// Opens the ports. Clients are served from here on.
+    pub async fn start(
+        settings: Settings,
+        Heritage { sockets, predecessor }: Heritage,
+    ) -> anyhow::Result<Self> {
         let tls = match (&settings.admin_cert, &settings.admin_key) {
-            (Some(cert), Some(key)) => Some(tls::acceptor(cert, key)?),
+            (Some(cert), Some(key)) => Some(tls::serving(cert, key, None)?),
             (None, None) => None,
             _ => bail!(
                 "TLS needs both a certificate and its key\n  help: give --admin-cert and --admin-key"
             ),
         };
-        let listener = proxy::listen(settings.admin, "--admin")?;
-        let admin = listener.local_addr()?;
-        let token = Token::provide(admin, settings.data_dir.as_deref())?;
+        proxy::raise_descriptor_limit();
+        let ports = Ports::new(&settings, sockets)?;
+        let listener = ports.open(Role::Admin, settings.admin.into())?.try_clone()?;
+        let admin = listener.address().tcp().unwrap_or(settings.admin);
+        let mut token = Token::provide(admin, settings.data_dir.as_deref(), predecessor.is_some())?;
         let read_token = token::for_reading(&settings, token.secret())?;
-        let listener = tokio::net::TcpListener::from_std(listener)?;
-        Ok(Self { proxy: Proxy::start(settings, admin).await?, listener, tls, token, read_token })
+        let listener = listener.into_acceptor()?;
+        let proxy = Proxy::start(settings, admin, ports, predecessor).await?;
+        token.is_shared = false;
+        tls.iter().for_each(|tls| proxy.monitor().keep_renewing(tls.clone()));
+        Ok(Self { proxy, listener, tls, token, read_token })
+    }
+
+    pub fn handover_path(&self) -> Option<&Path> {
+        self.proxy.handover_path()
     }
 
     /// The settings, with the ports that were really opened.
@@ -76,13 +88,21 @@ impl Server {
         token::sign_in_link(&self.proxy.monitor().facts().page_url(), self.token.secret())
     }
 
-    /// Serves until `stop`, and then until the clients have drained.
-    pub async fn run(self, stop: impl Future<Output = ()>) {
+    /// Serves until `stop` or a successor, and then until the clients have drained.
+    pub async fn run(mut self, stop: impl Future<Output = ()>) {
         let routes =
             api::routes(self.admin(), gate::Gate::new(self.token.secret(), self.read_token));
+        let life = self.proxy.monitor().life();
+        let serve = async {
+            http::serve(self.listener, self.tls, routes, life.clone()).await;
+            self.token.is_shared = true;
+            std::future::pending().await
+        };
         tokio::select! {
+            biased;
+            () = serve => {}
             () = self.proxy.run(stop) => {}
-            () = http::serve(self.listener, self.tls, routes) => {}
         }
+        self.token.is_shared = *life.borrow() == Life::Succeeded;
     }
 }

@@ -3,7 +3,7 @@
 //! A generated token lies in a file named after the admin address, which is how the CLI finds it.
 
 use crate::{
-    config::{Settings, default_data_dir},
+    config::{Settings, default_data_dir, read_secret, secret_variable},
     data_folder,
 };
 use anyhow::{Context, bail};
@@ -22,15 +22,20 @@ pub struct Token {
     secret: String,
     /// The token's file and any link to it, removed on drop.
     files: Vec<PathBuf>,
+    /// The process before this one, or after it, uses those files too.
+    pub is_shared: bool,
 }
 
 impl Token {
-    pub fn provide(admin: SocketAddr, data_dir: Option<&Path>) -> anyhow::Result<Self> {
+    /// A process that takes over keeps the token, so that nobody is signed out.
+    pub fn provide(
+        admin: SocketAddr,
+        data_dir: Option<&Path>,
+        is_shared: bool,
+    ) -> anyhow::Result<Self> {
         if let Some(secret) = from_environment(VARIABLE)? {
-            return Ok(Self { secret, files: Vec::new() });
+            return Ok(Self { secret, files: Vec::new(), is_shared });
         }
-        let secret = data_folder::new_secret().context("cannot make a token")?;
-
         let help =
             format!("help: give --data-dir a folder that this user can write, or set {VARIABLE}");
         let usual = default_data_dir().map(|dir| file_in(&dir, admin));
@@ -39,11 +44,14 @@ impl Token {
         let file = file.with_context(|| {
             format!("there is no home folder to keep the admin token in\n  {help}")
         })?;
+        let kept = fs::read_to_string(&file).ok().filter(|_| is_shared);
+        let secret =
+            kept.map_or_else(data_folder::new_secret, Ok).context("cannot make a token")?;
         if let Err(cause) = data_folder::write(&file, &secret) {
             bail!("cannot write the admin token to {}: {cause}\n  {help}", file.display());
         }
         let link = usual.filter(|usual| link(&file, usual).is_ok());
-        Ok(Self { secret, files: [file].into_iter().chain(link).collect() })
+        Ok(Self { secret, files: [file].into_iter().chain(link).collect(), is_shared })
     }
 
     pub fn secret(&self) -> &str {
@@ -57,7 +65,7 @@ impl Token {
 
 impl Drop for Token {
     fn drop(&mut self) {
-        self.files.iter().for_each(|file| drop(fs::remove_file(file)));
+        self.files.iter().filter(|_| !self.is_shared).for_each(|file| drop(fs::remove_file(file)));
     }
 }
 
@@ -80,11 +88,17 @@ pub fn sign_in_link(page: &str, token: &str) -> String {
     )
 }
 
+/// From the variable, or from the file that the same with `_FILE` names.
 pub fn from_environment(variable: &str) -> anyhow::Result<Option<String>> {
-    let Some(value) = std::env::var_os(variable) else { return Ok(None) };
+    let from_file = |file: String| read_secret(file.as_ref());
+    let value = match secret_variable(variable) {
+        Ok(None) => secret_variable(&format!("{variable}_FILE"))
+            .and_then(|file| file.map(from_file).transpose()),
+        value => value,
+    };
     // A token read from a file often keeps its line end.
-    match value.to_str().map(str::trim) {
-        Some("") => Ok(None),
+    match value.map_err(anyhow::Error::msg)?.as_deref().map(str::trim) {
+        None | Some("") => Ok(None),
         Some(token) if token.bytes().all(|byte| byte.is_ascii_graphic()) => Ok(Some(token.into())),
         _ => bail!(
             "{variable} cannot be sent in an HTTP header\n  help: use ASCII letters, digits and punctuation"
@@ -94,7 +108,7 @@ pub fn from_environment(variable: &str) -> anyhow::Result<Option<String>> {
 
 /// The token that a proxy on this host made for `admin`. Never one for an address elsewhere.
 pub fn find_local(admin: SocketAddr, data_dir: Option<&Path>) -> Option<String> {
-    if !crate::upstream::is_loopback(admin.ip()) {
+    if !crate::net::is_loopback(admin.ip()) {
         return None;
     }
     let dir = data_dir.map(PathBuf::from).or_else(default_data_dir)?;

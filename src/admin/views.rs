@@ -11,8 +11,8 @@ use crate::{
     key::{bounded, escape, unescape},
     proxy::Monitor,
     report::{
-        BigReport, CallersReport, FamiliesReport, HotReport, KeyReport, Overview, RulesReport,
-        Step, timestamp,
+        BigReport, CallersReport, FamiliesReport, HotReport, KeyReport, NodesReport, Overview,
+        RulesReport, Step, timestamp,
     },
 };
 use axum::{Json, extract::Query, http::StatusCode};
@@ -29,6 +29,7 @@ pub struct RankedQuery {
     by: Ranking,
     limit: Option<usize>,
     at: Option<Moment>,
+    node: Option<String>,
 }
 
 #[derive(Deserialize)]
@@ -36,6 +37,7 @@ pub struct RankedQuery {
 pub struct BigQuery {
     #[serde(rename = "type")]
     key_type: Option<KeyType>,
+    node: Option<String>,
     limit: Option<usize>,
     at: Option<Moment>,
 }
@@ -56,9 +58,35 @@ pub struct KeyQuery {
 
 /// The window in seconds, the ranking, the limit and the moment.
 fn ranked(query: Asked<RankedQuery>) -> Result<(usize, Ranking, usize, Option<Moment>), Failure> {
-    let Query(RankedQuery { window, by, limit, at }) = query?;
+    let Query(RankedQuery { window, by, limit, at, node }) = query?;
+    if node.is_some() {
+        return Err(Failure::bad_request("only hot and big take a node".into()));
+    }
     let window = window.as_deref().map_or(Ok(USUAL_WINDOW), parse_window);
     Ok((window.map_err(Failure::bad_request)?, by, checked_limit(limit, 20)?, at))
+}
+
+/// The primary whose keys are wanted. In the past, a node that has since left will do.
+fn shard(
+    monitor: &Monitor,
+    node: Option<String>,
+    at: Option<Moment>,
+) -> Result<Option<String>, Failure> {
+    let Some(node) = node.clone().filter(|_| at.is_none()) else { return Ok(node) };
+    let unknown = || {
+        Failure(StatusCode::NOT_FOUND, format!("there is no node {node:?}; see `respguard nodes`"))
+    };
+    monitor.facts().shard_of(&node).map(Some).ok_or_else(unknown)
+}
+
+pub async fn nodes(monitor: Proxy, query: Asked<RankedQuery>) -> Answer<NodesReport> {
+    let (window, by, _, at) = ranked(query)?;
+    let unrecorded = || Failure(StatusCode::NOT_FOUND, "the nodes were not recorded then".into());
+    let report = match at {
+        Some(at) => recall(&monitor, at, window).await?.1.nodes.ok_or_else(unrecorded)?,
+        None => monitor.facts().nodes(window, by),
+    };
+    Ok(Json(report.judged(by)))
 }
 
 pub async fn overview(monitor: Proxy, query: Asked<MomentQuery>) -> Answer<Overview> {
@@ -73,11 +101,15 @@ pub async fn overview(monitor: Proxy, query: Asked<MomentQuery>) -> Answer<Overv
     }))
 }
 
-pub async fn hot(monitor: Proxy, query: Asked<RankedQuery>) -> Answer<HotReport> {
+pub async fn hot(monitor: Proxy, mut query: Asked<RankedQuery>) -> Answer<HotReport> {
+    let node = query.as_mut().ok().and_then(|query| query.node.take());
     let (window, by, limit, at) = ranked(query)?;
-    let Some(at) = at else { return Ok(Json(monitor.facts().hot(window, by, limit))) };
+    let shard = shard(&monitor, node, at)?;
+    let Some(at) = at else {
+        return Ok(Json(monitor.facts().hot_on(shard.as_deref(), window, by, limit)));
+    };
     let (span, step) = recall(&monitor, at, window).await?;
-    let mut hot = step.hot.ranked(by, limit);
+    let mut hot = step.hot.ranked(shard.as_deref(), by, limit);
     let read = monitor
         .history()
         .read(move |history| history.add_sparklines(&mut hot, &span).map(|()| hot));
@@ -101,12 +133,14 @@ pub async fn callers(monitor: Proxy, query: Asked<RankedQuery>) -> Answer<Caller
 }
 
 pub async fn big(monitor: Proxy, query: Asked<BigQuery>) -> Answer<BigReport> {
-    let Query(BigQuery { key_type, limit, at }) = query?;
+    let Query(BigQuery { key_type, node, limit, at }) = query?;
+    let shard = shard(&monitor, node, at)?;
     let limit = checked_limit(limit, 100)?;
-    Ok(Json(match at {
-        Some(at) => recall(&monitor, at, USUAL_WINDOW).await?.1.big.limited(key_type, limit),
-        None => monitor.facts().big(key_type, limit),
-    }))
+    let report = match at {
+        Some(at) => recall(&monitor, at, USUAL_WINDOW).await?.1.big,
+        None => monitor.facts().big(key_type, if shard.is_some() { usize::MAX } else { limit }),
+    };
+    Ok(Json(report.limited(shard.as_deref(), key_type, limit)))
 }
 
 pub async fn rules(monitor: Proxy, query: Asked<MomentQuery>) -> Answer<RulesReport> {

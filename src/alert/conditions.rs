@@ -5,8 +5,9 @@ use crate::{
     config::{RuleId, Severity},
     detect::{Micros, SECOND},
     key::unescape,
-    report::{Advice, AlertKind, Concern, Facts, Stall, text},
+    report::{Advice, AlertKind, Concern, Facts, ServerOutlook, Stall, text},
     stall::Info,
+    topology::Member,
 };
 use std::collections::HashMap;
 
@@ -28,20 +29,36 @@ pub struct Conditions {
 impl Conditions {
     /// `stalls` are those that are new since the last call.
     pub fn find(&mut self, facts: &Facts, stalls: &[Stall]) -> Vec<Finding> {
-        let info = facts.outlook.checkup.info.as_ref();
-        let of_server = [
-            (AlertKind::UpstreamDown, upstream_down(facts)),
-            (AlertKind::Memory, info.and_then(|info| memory(facts, info))),
-            (AlertKind::MemoryRise, info.and_then(|info| memory_rise(facts, info))),
-        ];
-        let of_server = of_server.into_iter().filter_map(|(kind, concern)| {
-            Some(Finding {
-                kind,
-                subject: facts.settings.upstream.to_string(),
-                at: None,
-                concern: concern?,
-            })
+        // Sentinel's primary comes and goes, and an incident outlasts it.
+        let whole = facts.settings.upstream.to_string();
+        let is_lost = facts.topology.members.is_empty();
+        let of_whole = facts.upstream_failure().filter(|_| is_lost).map(|cause| {
+            (AlertKind::UpstreamDown, whole.clone(), upstream_down(facts, &whole, &cause, true))
         });
+        let of_each = facts.outlook.servers.iter().flat_map(|server| {
+            let (Member { node, listing, .. }, checkup) = (&server.member, &server.checkup);
+            let subject =
+                listing.as_ref().map_or_else(|| whole.clone(), |_| node.place.to_string());
+            let name = listing.as_ref().map_or("Redis".into(), |_| format!("Node {}", node.place));
+            // A replica holds what its primary does.
+            let info = checkup.info.as_ref().filter(|_| server.member.is_needed());
+            let down = |cause: &String| {
+                upstream_down(facts, &node.place.to_string(), cause, server.member.is_needed())
+            };
+            let concerns = [
+                (AlertKind::UpstreamDown, checkup.failure.as_ref().and_then(down)),
+                (AlertKind::Memory, info.and_then(|info| memory(facts, &name, info))),
+                (
+                    AlertKind::MemoryRise,
+                    info.and_then(|info| memory_rise(facts, &name, server, info)),
+                ),
+            ];
+            concerns.map(|(kind, concern)| (kind, subject.clone(), concern))
+        });
+        let of_server =
+            of_whole.into_iter().chain(of_each).filter_map(|(kind, subject, concern)| {
+                Some(Finding { kind, subject, at: None, concern: concern? })
+            });
         let stalls = stalls.iter().filter_map(|stall| long_stall(facts, stall));
         of_server.chain(stalls).chain(self.refusals(facts)).chain(keys::find(facts)).collect()
     }
@@ -88,14 +105,23 @@ fn severity(is_grave: bool) -> Severity {
     if is_grave { Severity::Page } else { Severity::Warning }
 }
 
-fn upstream_down(facts: &Facts) -> Option<Concern> {
-    let cause = facts.outlook.checkup.failure.as_ref();
-    let cause = cause.filter(|_| facts.regime.settings.alerts.upstream_down)?;
-    let summary = format!("Redis at {} is not available: {cause}.", facts.settings.upstream);
-    let advice = Advice::plain(
-        "Look at Redis and at the way to it. Until it answers, the apps get errors or wait.",
-    );
-    Some(Concern { severity: Severity::Page, summary, advice: Some(advice), ..Concern::default() })
+fn upstream_down(facts: &Facts, place: &str, cause: &str, is_needed: bool) -> Option<Concern> {
+    facts.regime.settings.alerts.upstream_down.then_some(())?;
+    let summary = format!("Redis at {place} is not available: {cause}.");
+    let advice = Advice::plain(match is_needed {
+        true => {
+            "Look at Redis and at the way to it. Until it answers, the apps get errors or wait."
+        }
+        false => {
+            "It has no slots, so only replica reads and failover are at risk. If it has gone for good, CLUSTER FORGET it."
+        }
+    });
+    Some(Concern {
+        severity: severity(is_needed),
+        summary,
+        advice: Some(advice),
+        ..Concern::default()
+    })
 }
 
 fn long_stall(facts: &Facts, stall: &Stall) -> Option<Finding> {
@@ -117,7 +143,7 @@ fn long_stall(facts: &Facts, stall: &Stall) -> Option<Finding> {
     })
 }
 
-fn memory(facts: &Facts, info: &Info) -> Option<Concern> {
+fn memory(facts: &Facts, name: &str, info: &Info) -> Option<Concern> {
     let (limit, most) = (facts.regime.settings.alerts.memory?, info.max_memory?);
     let is_over =
         |percent: u64| u128::from(info.memory) * 100 > u128::from(most) * u128::from(percent);
@@ -131,7 +157,7 @@ fn memory(facts: &Facts, info: &Info) -> Option<Concern> {
     Some(Concern {
         severity: severity(is_over(PAGING_MEMORY_PERCENT)),
         summary: format!(
-            "Redis uses {} of its memory: {used} of {all}. When it is full {outcome}.",
+            "{name} uses {} of its memory: {used} of {all}. When it is full {outcome}.",
             text::percent(info.memory, most)
         ),
         advice: Some(Advice::plain(
@@ -141,15 +167,15 @@ fn memory(facts: &Facts, info: &Info) -> Option<Concern> {
     })
 }
 
-fn memory_rise(facts: &Facts, info: &Info) -> Option<Concern> {
+fn memory_rise(facts: &Facts, name: &str, server: &ServerOutlook, info: &Info) -> Option<Concern> {
     let limit = facts.regime.settings.alerts.memory_rise?;
-    let warm = (facts.outlook.checkup.at + WARM_UP)
-        .saturating_sub(info.uptime_seconds.saturating_mul(SECOND));
-    let (at, before) = *facts.outlook.memory.iter().find(|(at, _)| *at >= warm)?;
+    let warm =
+        (server.checkup.at + WARM_UP).saturating_sub(info.uptime_seconds.saturating_mul(SECOND));
+    let (at, before) = *server.memory.iter().find(|(at, _)| *at >= warm)?;
     let rise = info.memory.checked_sub(before)?;
     (rise >= LEAST_RISE && rise >= before / 100 * limit).then(|| Concern {
         summary: format!(
-            "Redis' memory has gone from {} to {} in {}.",
+            "{name} has gone from {} to {} of memory in {}.",
             text::bytes(before as f64),
             text::bytes(info.memory as f64),
             text::span(facts.now.saturating_sub(at) / SECOND)

@@ -6,23 +6,21 @@
 
 mod fill;
 mod heat;
+mod trust;
 mod versions;
 
 pub use fill::{Claim, Fill};
+pub use trust::Trust;
 pub use versions::Slot;
 
 use crate::{command::Identity, detect::Micros, key::KeyHasher, resp::Reply};
-use arc_swap::ArcSwapOption;
 use dashmap::DashMap;
 use foldhash::fast::RandomState;
 use std::{
     hash::BuildHasher,
     sync::{
         Arc, OnceLock,
-        atomic::{
-            AtomicBool, AtomicU64,
-            Ordering::{Relaxed, SeqCst},
-        },
+        atomic::{AtomicBool, AtomicU64, Ordering::Relaxed},
     },
 };
 use versions::{Stamp, Versions};
@@ -40,6 +38,8 @@ const USUAL_ENTRY: u64 = 1024;
 /// A read that a rule allows to be cached.
 pub struct Read<'a> {
     pub identity: Identity,
+    /// Of the server that it is for.
+    pub trust: &'a Trust,
     pub key: &'a [u8],
     /// As it was sent. Another spelling is another entry.
     pub request: &'a [u8],
@@ -141,25 +141,11 @@ pub struct Cache {
     ids: RandomState,
     /// Made when the first rule needs it.
     store: OnceLock<Arc<Store>>,
-    /// The policy whose keys the server reports changes to, and until when it is believed to.
-    tracked_policy: AtomicU64,
-    trusted_until: AtomicU64,
-    has_field_ttls: AtomicBool,
-    trouble: ArcSwapOption<String>,
 }
 
 impl Cache {
     pub fn new(size: u64, hasher: KeyHasher) -> Self {
-        Self {
-            size,
-            hasher,
-            ids: RandomState::default(),
-            store: OnceLock::new(),
-            tracked_policy: AtomicU64::new(0),
-            trusted_until: AtomicU64::new(0),
-            has_field_ttls: AtomicBool::new(true),
-            trouble: ArcSwapOption::empty(),
-        }
+        Self { size, hasher, ids: RandomState::default(), store: OnceLock::new() }
     }
 
     fn store(&self) -> &Arc<Store> {
@@ -176,11 +162,6 @@ impl Cache {
         self.store.get().map_or((0, 0), |store| (store.entries.len(), store.entries.weight()))
     }
 
-    /// Why nothing is served, if the invalidation link has failed.
-    pub fn trouble(&self) -> Option<Arc<String>> {
-        self.trouble.load_full()
-    }
-
     pub fn obstacle(&self, now: Micros) -> Option<Obstacle> {
         let until = &self.store.get()?.obstacles;
         [Obstacle::Forbidden, Obstacle::TooLarge]
@@ -188,25 +169,10 @@ impl Cache {
             .find(|obstacle| now < until[*obstacle as usize].load(Relaxed))
     }
 
-    pub fn has_field_ttls(&self) -> bool {
-        self.has_field_ttls.load(Relaxed)
-    }
-
-    /// From now on the server reports changes to the keys of this policy. Earlier ones were missed.
-    pub fn start_tracking(&self, policy: u64, has_field_ttls: bool) {
+    /// From now on a server reports changes to the keys of this policy. Earlier ones were missed.
+    pub fn start_tracking(&self, trust: &Trust, policy: u64, has_field_ttls: bool) {
         self.note_change(Slot::ALL);
-        self.has_field_ttls.store(has_field_ttls, Relaxed);
-        self.tracked_policy.store(policy, SeqCst);
-        self.trouble.store(None);
-    }
-
-    pub fn trust_until(&self, moment: Micros) {
-        self.trusted_until.store(moment, SeqCst);
-    }
-
-    pub fn stop_tracking(&self, trouble: Option<String>) {
-        self.trust_until(0);
-        self.trouble.store(trouble.map(Arc::new));
+        trust.begin(policy, has_field_ttls);
     }
 
     /// Frees the entries, which takes a while if there are many.
@@ -242,8 +208,7 @@ impl Cache {
     /// `policy` is the generation that the read was judged by.
     pub fn look_up(&self, read: &Read, policy: u64, now: Micros) -> Lookup {
         let (store, slot) = (self.store(), self.slot(read.key));
-        let is_tracked =
-            self.tracked_policy.load(SeqCst) == policy && now < self.trusted_until.load(SeqCst);
+        let is_tracked = read.trust.holds(policy, now);
         let Some(stamp) = is_tracked.then(|| store.versions.stamp(slot)).flatten() else {
             return Lookup::Pass;
         };

@@ -32,7 +32,8 @@ pub enum Command {
     ///
     /// With no rule and no flag it only watches, and changes or refuses nothing. A flag beats the
     /// environment, which beats the config file. The file is read again when it changes, and on
-    /// SIGHUP. SIGTERM and Ctrl-C drain the clients and exit.
+    /// SIGHUP. SIGTERM and Ctrl-C drain the clients and exit. SIGUSR2 restarts it without
+    /// refusing a connection.
     Proxy(Box<ProxyArgs>),
     /// Try it out on a throwaway Redis, with a shop's traffic and planted faults.
     ///
@@ -45,13 +46,20 @@ pub enum Command {
     /// Watch hot and big keys and stalls live.
     Top(Target),
     /// List the hottest keys and who uses them.
-    Hot(HotArgs),
+    Hot {
+        #[command(flatten)]
+        ranked: HotArgs,
+        #[command(flatten)]
+        shard: Shard,
+    },
     /// List the biggest keys, how fast they grow, and big replies.
     Big(BigArgs),
     /// Roll traffic up by group, and by the patterns found in key names.
     Groups(HotArgs),
     /// List the apps that send the most, and their hottest keys.
     Callers(HotArgs),
+    /// List the nodes and their load, and the keys and hash tags that make it uneven.
+    Nodes(HotArgs),
     /// List the times that Redis kept everyone waiting, and what caused each.
     Stalls(ListArgs),
     /// List or silence alerts, or send a test.
@@ -69,7 +77,7 @@ pub enum Command {
     /// Audit the server's settings, and print the commands that fix them. Changes nothing.
     ///
     /// Without --upstream or --config, it asks the running proxy to examine its upstream.
-    Doctor(DoctorArgs),
+    Doctor(Box<DoctorArgs>),
 }
 
 #[derive(Args)]
@@ -113,6 +121,13 @@ pub struct Past {
     #[arg(long, value_name = "TIME")]
     #[arg(value_parser = |text: &str| admin::parse_moment(text, Timestamp::now(), Some(&TimeZone::system())))]
     pub at: Option<Timestamp>,
+}
+
+#[derive(Args)]
+pub struct Shard {
+    /// Only the keys on this node of a Cluster, as `respguard nodes` names it.
+    #[arg(long, value_name = "HOST:PORT")]
+    pub node: Option<String>,
 }
 
 #[derive(Args)]
@@ -161,6 +176,9 @@ pub struct BigArgs {
     pub limit: usize,
 
     #[command(flatten)]
+    pub shard: Shard,
+
+    #[command(flatten)]
     pub past: Past,
 
     #[command(flatten)]
@@ -185,7 +203,7 @@ pub struct KeyArgs {
 
 #[derive(Args)]
 pub struct DoctorArgs {
-    /// The server: host:port, or redis://user:password@host:port.
+    /// The server, written as for `respguard proxy`.
     #[arg(long, value_name = "ADDR", env = "RESPGUARD_UPSTREAM", hide_env_values = true)]
     pub upstream: Option<String>,
 
@@ -195,6 +213,9 @@ pub struct DoctorArgs {
 
     #[command(flatten)]
     pub view: ViewArgs,
+
+    #[command(flatten)]
+    pub dialing: config::Dialing,
 }
 
 #[derive(Args)]

@@ -1,6 +1,7 @@
 //! `respguard doctor`.
 
 use super::{
+    WrongCall,
     args::DoctorArgs,
     output::{print, width},
     proxy_args::parse_upstream,
@@ -16,11 +17,17 @@ use anyhow::{anyhow, bail};
 const INDENT: &str = "      ";
 
 pub fn run(args: &DoctorArgs) -> anyhow::Result<()> {
-    let configured =
-        args.config.as_deref().map(config::load).transpose()?.and_then(|options| options.upstream);
-    let diagnosis = match parse_upstream(args.upstream.as_deref())?.or(configured) {
+    let file = args.config.as_deref().map(config::load).transpose()?.unwrap_or_default();
+    let diagnosis = match parse_upstream(args.upstream.as_deref())?.or(file.upstream) {
         Some(address) => serve::run(async {
-            doctor::examine(&Upstream::new(address, &[])).await.map_err(|cause| anyhow!(cause))
+            let dialing = args.dialing.clone().over(file.dialing);
+            dialing.check(&address).map_err(WrongCall::from)?;
+            let upstream =
+                Upstream::new(address, &dialing, file.listening.keepalive(), Vec::new())?;
+            tokio::select! {
+                diagnosis = doctor::examine(&upstream) => diagnosis.map_err(|cause| anyhow!(cause)),
+                () = upstream.follow(|_| Default::default()) => unreachable!("it follows for ever"),
+            }
         })?,
         None => args.view.target.client()?.doctor().map_err(|error| {
             anyhow!("{error:#}\n  help: or examine a server directly, with --upstream HOST:PORT")
@@ -29,9 +36,9 @@ pub fn run(args: &DoctorArgs) -> anyhow::Result<()> {
     print(&args.view, &diagnosis, || lines(&diagnosis))?;
     if is_blind(&diagnosis) {
         bail!(
-            "nothing could be checked: {}\n  help: give a login that may run INFO and CONFIG GET, as in --upstream redis://user:password@{}",
+            "nothing could be checked: {}\n  help: give a login that may run INFO and CONFIG GET, as in --upstream {}",
             diagnosis.refusals.join("; "),
-            diagnosis.upstream
+            diagnosis.login_url.replace("respguard:", "USER:")
         );
     }
     Ok(())
@@ -43,7 +50,10 @@ fn is_blind(diagnosis: &Diagnosis) -> bool {
 
 fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     let server = diagnosis.server.as_deref().unwrap_or("The server");
-    let mut lines = vec![format!("{server} at {}. Nothing has been changed.", diagnosis.upstream)];
+    let mut lines = vec![format!("{server} at {}. Nothing has been changed.", diagnosis.node)];
+    if diagnosis.upstream.contains("+cluster://") {
+        lines.push("This is one node. Examine another with --upstream HOST:PORT, and make each change on all.".into());
+    }
     lines.extend(
         diagnosis
             .refusals
@@ -75,7 +85,7 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     );
     lines.extend([
         format!("To name the command behind every stall, add {}. That log holds the start of values; respguard keeps none.", diagnosis.slow_log_acl),
-format!("Then set RESPGUARD_UPSTREAM=redis://respguard:PASSWORD@{}", diagnosis.upstream),
+format!("Then set RESPGUARD_UPSTREAM={}", diagnosis.login_url),
         format!(
             "This audit also needs {}, which can read passwords, so run it as an admin.",
             diagnosis.doctor_acl

@@ -5,6 +5,7 @@ mod args;
 mod doctor;
 mod output;
 mod proxy_args;
+mod restart;
 mod rule;
 mod serve;
 mod show;
@@ -21,15 +22,22 @@ struct WrongCall {
     help: &'static str,
 }
 
+impl From<(String, &'static str)> for WrongCall {
+    fn from((complaint, help): (String, &'static str)) -> Self {
+        Self { complaint, help }
+    }
+}
+
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
         Command::Proxy(args) => serve::proxy(*args),
         Command::Demo(args) => serve::demo(args),
         Command::Top(target) => target.client().and_then(|client| crate::top::run(client, None)),
-        Command::Hot(args) => show::hot(&args),
+        Command::Hot { ranked, shard } => show::hot(&ranked, shard.node.as_deref()),
         Command::Big(args) => show::big(&args),
         Command::Groups(args) => show::groups(&args),
         Command::Callers(args) => show::callers(&args),
+        Command::Nodes(args) => show::nodes(&args),
         Command::Stalls(args) => show::stalls(&args),
         Command::Alert(command) => alert::run(&command),
         Command::Page(args) => show::page(&args),

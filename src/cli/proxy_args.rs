@@ -4,7 +4,10 @@ use super::{
     WrongCall,
     args::{admin_address, one_to, with_help},
 };
-use crate::config::{self, BadAddress, NotASocketAddress, Options, Size, UpstreamAddress};
+use crate::config::{
+    self, BadAddress, Dialing, ListenAddress, Listening, NotASocketAddress, Options, Size,
+    UpstreamAddress,
+};
 use clap::{
     Args,
     builder::{BoolishValueParser, RangedU64ValueParser},
@@ -13,16 +16,24 @@ use std::{net::SocketAddr, path::PathBuf, time::Duration};
 
 #[derive(Args)]
 pub struct ProxyArgs {
-    /// The Redis or Valkey server: host:port, or redis://user:password@host:port.
+    /// Redis or Valkey: host:port, or a URL such as rediss://user:password@host:port for TLS.
+    ///
+    /// Also unix:///path, redis+cluster://seed,seed and redis+sentinel://host:port,host:port/NAME.
     ///
     /// A login here serves only respguard's own queries, such as the prober's. Clients log in for
     /// themselves. Prefer the environment variable, since other users can read a command line.
     #[arg(long, value_name = "ADDR", env = "RESPGUARD_UPSTREAM", hide_env_values = true)]
     upstream: Option<String>,
 
-    /// Where apps connect [default: 127.0.0.1:6380].
-    #[arg(long, value_name = "ADDR", env = "RESPGUARD_LISTEN", value_parser = socket_address)]
-    listen: Option<SocketAddr>,
+    /// Where apps connect: host:port or unix:///path [default: 127.0.0.1:6380].
+    #[arg(long, value_name = "ADDR", env = "RESPGUARD_LISTEN", value_parser = listen_address)]
+    listen: Option<ListenAddress>,
+
+    /// Take the ports of the respguard that is on --listen, if one is, which then drains and exits.
+    ///
+    /// No connection is refused. SIGUSR2 makes a running proxy start its own successor.
+    #[arg(long)]
+    pub takeover: bool,
 
     /// Where the page, the API, metrics and health checks are served [default: 127.0.0.1:9380].
     #[arg(long, value_name = "ADDR", env = "RESPGUARD_ADMIN")]
@@ -117,6 +128,12 @@ pub struct ProxyArgs {
     #[arg(long, value_name = "TIME", env = "RESPGUARD_DRAIN_TIMEOUT")]
     #[arg(value_parser = |text: &str| config::parse_duration(text).map_err(with_help))]
     drain_timeout: Option<Duration>,
+
+    #[command(flatten)]
+    dialing: Dialing,
+
+    #[command(flatten)]
+    listening: Listening,
 }
 
 #[derive(Args)]
@@ -156,7 +173,9 @@ impl ProxyArgs {
             key_metrics: self.key_metrics,
             pool: self.pool,
             cache_size: self.cache_size,
+            dialing: self.dialing,
             listen: self.listen,
+            listening: self.listening,
             admin: self.admin,
             data_dir: self.data_dir,
             threads: self.threads,
@@ -182,7 +201,7 @@ pub fn parse_upstream(text: Option<&str>) -> Result<Option<UpstreamAddress>, Wro
     })
 }
 
-fn socket_address(text: &str) -> Result<SocketAddr, String> {
-    config::parse_socket_address(text)
-        .map_err(|error| with_help((error.to_string(), NotASocketAddress::HELP)))
+fn listen_address(text: &str) -> Result<ListenAddress, String> {
+    text.parse()
+        .map_err(|error: NotASocketAddress| with_help((error.to_string(), NotASocketAddress::HELP)))
 }

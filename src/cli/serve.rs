@@ -1,6 +1,6 @@
 //! The commands that run a proxy.
 
-use super::{WrongCall, args::DemoArgs, proxy_args::ProxyArgs};
+use super::{WrongCall, args::DemoArgs, proxy_args::ProxyArgs, restart};
 use crate::{
     admin::Server,
     config::{self, Settings},
@@ -14,7 +14,9 @@ use tokio::{
 };
 
 pub fn proxy(args: ProxyArgs) -> anyhow::Result<()> {
-    let path = args.config.clone();
+    // It edits the environment, so it comes before any thread.
+    let activated = restart::activated_sockets()?;
+    let (path, takes_over) = (args.config.clone(), args.takeover);
     let mut options = args.into_options()?;
     let mut source = None;
     if let Some(path) = path {
@@ -30,13 +32,17 @@ pub fn proxy(args: ProxyArgs) -> anyhow::Result<()> {
         complaint: "there is no upstream to stand in front of".into(),
         help: "name your Redis, as in `respguard proxy --upstream 127.0.0.1:6379`, or try `respguard demo`",
     })?;
+    settings.check().map_err(WrongCall::from)?;
     start_logging();
     run(async {
         let mut stop = Stop::listen()?;
         let mut hangup = signal(SignalKind::hangup())?;
         // Its default would end the process when the history reaches a limit on the size of files.
         let _file_too_big = signal(SignalKind::from_raw(rustix::process::Signal::XFSZ.as_raw()))?;
-        let server = Server::start(Settings { source, ..settings }).await?;
+        let restarts = signal(SignalKind::user_defined2())?;
+        let heritage = restart::heritage(&settings, takes_over, activated)?;
+        let server = Server::start(Settings { source, ..settings }, heritage).await?;
+        let restart = restart::on_signal(restarts, server.handover_path().map(Into::into));
         announce(&server);
         let steward = server.admin().steward;
         let reload = async {
@@ -49,6 +55,7 @@ pub fn proxy(args: ProxyArgs) -> anyhow::Result<()> {
         tokio::select! {
             () = server.run(stop.asked()) => {}
             () = reload => {}
+            () = restart => {}
             () = async { again.asked().await; again.asked().await } => {}
         }
         Ok(())
@@ -101,6 +108,9 @@ fn announce(server: &Server) {
         settings.listen,
         settings.upstream
     );
+    if let Some(address) = settings.listening.sentinel_listen {
+        tracing::info!("sentinel port on {address}");
+    }
     let token =
         server.token_file().map_or("RESPGUARD_TOKEN".into(), |file| file.display().to_string());
     let admin = settings.admin_address();

@@ -12,8 +12,8 @@ use crate::{
 use anyhow::bail;
 use jiff::Timestamp;
 
-pub fn hot(args: &HotArgs) -> anyhow::Result<()> {
-    let report = args.list.view.target.client()?.hot(args.rows())?;
+pub fn hot(args: &HotArgs, node: Option<&str>) -> anyhow::Result<()> {
+    let report = args.list.view.target.client()?.hot(args.rows(), node)?;
     print(&args.list.view, &report, || {
         let period = period(args, report.seconds, report.at);
         if report.keys.is_empty() {
@@ -30,7 +30,8 @@ pub fn hot(args: &HotArgs) -> anyhow::Result<()> {
 }
 
 pub fn big(args: &BigArgs) -> anyhow::Result<()> {
-    let report = args.view.target.client()?.big(args.limit, args.past.at)?;
+    let report =
+        args.view.target.client()?.big(args.limit, args.past.at, args.shard.node.as_deref())?;
     print(&args.view, &report, || {
         let mut lines = if report.keys.is_empty() {
             let large = Levels::DEFAULT.lowest();
@@ -65,6 +66,11 @@ pub fn status(args: &ViewArgs) -> anyhow::Result<()> {
     let status = args.target.client()?.status()?;
     print(args, &status, || {
         let health = if status.upstream_error.is_some() { "NOT AVAILABLE" } else { "answers" };
+        let nodes = match &status.nodes[..] {
+            [] => String::new(),
+            [primary] if !status.is_cluster => format!(" (primary {primary})"),
+            nodes => format!(" ({})", text::plural(nodes.len() as u64, "node")),
+        };
         let uptime = text::span(status.uptime_seconds);
         let [total, failed, opaque] =
             [status.connections, status.failed_connections, status.opaque_connections]
@@ -74,7 +80,7 @@ pub fn status(args: &ViewArgs) -> anyhow::Result<()> {
                 "proxy     respguard {} on {} ({}), up {uptime}, {} threads",
                 status.version, status.listen, status.instance, status.threads
             ),
-            format!("upstream  {}, {health}", status.upstream),
+            format!("upstream  {}{nodes}, {health}", status.upstream),
             format!(
                 "clients   {} now; {total} in all, {failed} turned away, {opaque} opaque",
                 status.clients
@@ -96,6 +102,7 @@ pub fn status(args: &ViewArgs) -> anyhow::Result<()> {
         }
         lines.extend(status.rules.iter().filter_map(text::weakness));
         lines.extend(text::alarms(status.paused_since, status.config_error.as_ref()));
+        lines.extend(status.warnings.clone());
         lines
     })?;
     match status.upstream_error {
@@ -132,6 +139,27 @@ pub fn callers(args: &HotArgs) -> anyhow::Result<()> {
             return vec![format!("Nobody sent anything {period}.")];
         }
         section(format!("Callers by {by}, {period}:"), tables::callers(&report))
+    })
+}
+
+pub fn nodes(args: &HotArgs) -> anyhow::Result<()> {
+    let report = args.list.view.target.client()?.nodes(args.rows())?;
+    print(&args.list.view, &report, || {
+        if report.nodes.is_empty() {
+            return vec!["No node is known. `respguard status` says why.".into()];
+        }
+        let (by, period) = (text::word(report.by), period(args, report.seconds, report.at));
+        let mut lines = section(format!("Nodes by {by}, {period}:"), tables::nodes(&report));
+        let errors = report
+            .nodes
+            .iter()
+            .filter_map(|node| Some(format!("{} is down: {}", node.node, node.error.as_ref()?)));
+        let is_even = report.skew.is_some() && report.findings.is_empty();
+        let remarks = errors
+            .chain(report.findings.clone())
+            .chain(is_even.then(|| "No shard stands out.".into()));
+        lines.extend(remarks.map(|remark| format!("\n{remark}")));
+        lines
     })
 }
 
@@ -174,6 +202,7 @@ pub fn key(args: &KeyArgs) -> anyhow::Result<()> {
     print(&args.view, &report, || {
         let mut lines = vec![("Key", format!("\"{}\" in db {}", report.key, report.db))];
         lines.extend(args.past.at.map(|_| ("As of", detail::clock(report.at))));
+        lines.extend(report.node.as_ref().map(|node| detail::place(node, report.slot)));
         lines.extend(detail::listed("Group", report.group.as_ref().map(text::group)));
         lines.extend(match (&report.size, report.exists) {
             (Some(size), _) => detail::size(size, report.at),
@@ -203,7 +232,11 @@ pub fn key(args: &KeyArgs) -> anyhow::Result<()> {
 }
 
 pub fn check(args: &CheckArgs) -> anyhow::Result<()> {
-    let settings = config::load(&args.file)?.reloadable();
+    let options = config::load(&args.file)?;
+    let settings = options.reloadable();
+    if let Some(Err((complaint, help))) = options.into_settings().map(|whole| whole.check()) {
+        bail!("{}: {complaint}\n  help: {help}", args.file.display());
+    }
     let regime = Regime::new(
         settings,
         Default::default(),

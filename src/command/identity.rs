@@ -44,14 +44,21 @@ impl Credentials {
     }
 }
 
+/// Tells servers apart. No two ever have the same.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeId(pub u32);
+
 /// Connections with the same identity may stand in for each other.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub struct Identity {
+    pub node: NodeId,
     pub login: LoginDigest,
     pub db: u32,
     pub resp3: bool,
     /// It asked a Valkey replica to redirect it, with CLIENT CAPA.
     pub takes_redirects: bool,
+    /// It has sent READONLY.
+    pub reads_replicas: bool,
 }
 
 impl Identity {
@@ -64,6 +71,7 @@ impl Identity {
         hello.extend([b"SETNAME", name.as_bytes()]);
         let select = (self.db != 0).then(|| encode_command(&["SELECT", &self.db.to_string()]));
         let capa = self.takes_redirects.then(|| encode_command(&["CLIENT", "CAPA", "redirect"]));
-        [encode_command(&hello)].into_iter().chain(select).chain(capa).collect()
+        let read_only = self.reads_replicas.then(|| encode_command(&["READONLY"]));
+        [encode_command(&hello)].into_iter().chain(select).chain(capa).chain(read_only).collect()
     }
 }

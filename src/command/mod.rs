@@ -12,7 +12,7 @@ mod table;
 
 pub use args::{ArgRecord, Args, MAX_WORDS};
 pub use catalog::{Catalog, CommandId, Learnt, MAX_COMMANDS};
-pub use identity::{Credentials, Identity, LoginDigest};
+pub use identity::{Credentials, Identity, LoginDigest, NodeId};
 pub use layout::{Layout, Role};
 pub use part::{Part, Span, positions};
 pub use sharing::{Repeats, Share};
@@ -267,6 +267,8 @@ pub enum Control {
     Watch,
     Unwatch,
     Client,
+    /// It changes nothing, but its subcommand tells whether the reply has addresses.
+    Cluster,
     Acl,
     Asking,
     /// READONLY and READWRITE.

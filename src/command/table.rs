@@ -270,6 +270,7 @@ const CONNECTION_AND_SERVER: &[Spec] = &[
     control("WATCH", Control::Watch).keys(ALL),
     control("UNWATCH", Control::Unwatch),
     control("CLIENT", Control::Client),
+    control("CLUSTER", Control::Cluster),
     control("ACL", Control::Acl),
     control("ASKING", Control::Asking),
     control("SCRIPT", Control::Script),
@@ -285,6 +286,6 @@ const CONNECTION_AND_SERVER: &[Spec] = &[
     Spec { effect: E::Wait, ..keyless("WAIT WAITAOF") }.blocking(),
     keyless("PING ECHO TIME INFO ROLE DBSIZE KEYS SCAN RANDOMKEY PUBLISH SPUBLISH PUBSUB"),
     keyless("BGREWRITEAOF BGSAVE SAVE LASTSAVE SHUTDOWN FAILOVER REPLICAOF SLAVEOF"),
-    keyless("CLUSTER CLUSTERSCAN TRIMSLOTS COMMAND COMMANDLOG CONFIG DEBUG"),
+    keyless("CLUSTERSCAN TRIMSLOTS COMMAND COMMANDLOG CONFIG DEBUG"),
     keyless("FUNCTION HOTKEYS LATENCY LOLWUT MODULE PFSELFTEST SLOWLOG"),
 ];

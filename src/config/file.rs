@@ -1,14 +1,16 @@
 //! Reads the TOML file. Every complaint names the file, the line and the fix.
 
 use super::{
-    BadAddress, Fault, Group, MAX_KEY_METRICS, MAX_PROBE_RATE, MAX_RULES, MAX_THREADS,
-    MAX_WRITE_RULE, NotASocketAddress, Options, Rule, UNLINK_RULE, Written, WrittenRule,
+    BadAddress, Dialing, Fault, Group, Listening, MAX_KEY_METRICS, MAX_PROBE_RATE, MAX_RULES,
+    MAX_THREADS, MAX_WRITE_RULE, NotASocketAddress, Options, Rule, UNLINK_RULE, Written,
+    WrittenRule,
     alerts::WrittenAlerts,
     check_patterns,
     group::{MAX_GROUPS, WrittenGroup},
+    network,
     notify::WrittenTarget,
-    parse_cache_size, parse_duration, parse_history_size, parse_limit, parse_public_url,
-    parse_socket_address, parse_stall_threshold,
+    parse_cache_size, parse_duration, parse_history_size, parse_host_name, parse_limit,
+    parse_public_url, parse_socket_address, parse_stall_threshold,
 };
 use crate::key::covers;
 use serde::{Deserialize, de::IgnoredAny};
@@ -39,7 +41,32 @@ impl fmt::Display for ConfigError {
 #[serde(deny_unknown_fields)]
 struct File {
     upstream: Option<Spanned<String>>,
+    upstream_ca: Option<PathBuf>,
+    upstream_cert: Option<PathBuf>,
+    upstream_key: Option<PathBuf>,
+    upstream_password_file: Option<PathBuf>,
+    sentinel_password_file: Option<PathBuf>,
+    share_cert_login: Option<bool>,
+    upstream_insecure: Option<bool>,
+    sentinel_tls: Option<bool>,
+    upstream_user: Option<String>,
+    sentinel_user: Option<String>,
+    upstream_tls_name: Option<Spanned<Written>>,
     listen: Option<Spanned<String>>,
+    tls_cert: Option<PathBuf>,
+    tls_key: Option<PathBuf>,
+    tls_client_ca: Option<PathBuf>,
+    socket_mode: Option<Spanned<Written>>,
+    announce_host: Option<Spanned<Written>>,
+    node_ports: Option<Spanned<Written>>,
+    sentinel_listen: Option<Spanned<Written>>,
+    max_clients: Option<Spanned<Written>>,
+    handshake_timeout: Option<Spanned<Written>>,
+    max_buffered: Option<Spanned<Written>>,
+    keepalive: Option<Spanned<Written>>,
+    proxy_protocol_from: Option<Spanned<Written>>,
+    pinned_ports: Option<Spanned<Written>>,
+
     admin: Option<Spanned<String>>,
     data_dir: Option<PathBuf>,
     threads: Option<Spanned<usize>>,
@@ -176,6 +203,9 @@ impl File {
             parse_socket_address(text.get_ref())
                 .map_err(|error| problem(&text, error, NotASocketAddress::HELP))
         };
+        let listen = |text: Spanned<String>| {
+            text.get_ref().parse().map_err(|error| problem(&text, error, NotASocketAddress::HELP))
+        };
         let upstream = |text: Spanned<String>| {
             let complain = |error| problem(&text, format!("upstream: {error}"), BadAddress::HELP);
             text.get_ref().parse::<super::UpstreamAddress>().map_err(complain)
@@ -231,7 +261,35 @@ impl File {
         });
         Ok(Options {
             upstream: self.upstream.map(upstream).transpose()?,
-            listen: self.listen.map(socket_address).transpose()?,
+            dialing: Dialing {
+                upstream_ca: self.upstream_ca,
+                upstream_cert: self.upstream_cert,
+                upstream_key: self.upstream_key,
+                upstream_password_file: self.upstream_password_file,
+                sentinel_password_file: self.sentinel_password_file,
+                share_cert_login: self.share_cert_login,
+                upstream_insecure: self.upstream_insecure,
+                sentinel_tls: self.sentinel_tls,
+                upstream_user: self.upstream_user,
+                sentinel_user: self.sentinel_user,
+                upstream_tls_name: parsed(self.upstream_tls_name, parse_host_name)?,
+            },
+            listen: self.listen.map(listen).transpose()?,
+            listening: Listening {
+                tls_cert: self.tls_cert,
+                tls_key: self.tls_key,
+                tls_client_ca: self.tls_client_ca,
+                socket_mode: parsed(self.socket_mode, network::parse_mode)?,
+                announce_host: parsed(self.announce_host, parse_host_name)?,
+                node_ports: parsed(self.node_ports, network::parse_ports)?,
+                sentinel_listen: parsed(self.sentinel_listen, network::parse_port_address)?,
+                max_clients: parsed(self.max_clients, network::parse_max_clients)?,
+                handshake_timeout: parsed(self.handshake_timeout, network::parse_timeout)?,
+                max_buffered: parsed(self.max_buffered, parse_limit)?,
+                keepalive: parsed(self.keepalive, network::parse_keepalive)?,
+                proxy_protocol_from: parsed_list(self.proxy_protocol_from, network::parse_network)?,
+                pinned_ports: parsed_list(self.pinned_ports, network::parse_pin)?,
+            },
             admin: self.admin.map(socket_address).transpose()?,
             data_dir: self.data_dir,
             threads: self.threads.map(threads).transpose()?,
@@ -326,4 +384,22 @@ fn parsed<T>(
         parse(&value.get_ref().text()).map_err(|(complaint, help)| problem(&value, complaint, help))
     };
     value.map(parse).transpose()
+}
+
+fn parsed_list<T>(
+    list: Option<Spanned<Written>>,
+    parse: fn(&str) -> Result<T, (String, &'static str)>,
+) -> Result<Vec<T>, Problem> {
+    let Some(list) = list.filter(|list| *list.get_ref() != Written::new([""; 0])) else {
+        return Ok(Vec::new());
+    };
+    let items = list
+        .get_ref()
+        .items("this")
+        .map_err(|fault| problem(&list, fault.complaint, fault.help))?;
+    items
+        .iter()
+        .map(|item| parse(item))
+        .collect::<Result<_, _>>()
+        .map_err(|(complaint, help)| problem(&list, complaint, help))
 }

@@ -5,22 +5,27 @@ mod alerts;
 mod client;
 mod file;
 mod group;
+mod network;
 mod notify;
 mod rule;
+mod secret;
 mod size;
 #[cfg(test)]
 mod tests;
 mod written;
 
 pub use address::{
-    AdminAddress, BadAddress, Login, NotASocketAddress, UpstreamAddress, parse_socket_address,
+    AdminAddress, BadAddress, Host, ListenAddress, Login, NotASocketAddress, Place, Shape,
+    UpstreamAddress, parse_host_name, parse_socket_address,
 };
 pub use alerts::Alerts;
 pub use client::{ClientPattern, Naming};
 pub use file::{ConfigError, load, parse, read};
 pub use group::{Bound, Group, Levels};
+pub use network::{Dialing, Listening};
 pub use notify::{Format, Severity, Target, parse_web_url};
 pub use rule::{MAX_RULES, Mode, Rule, RuleEffect, RuleId, WrittenRule};
+pub use secret::{read_secret, secret_variable};
 pub use size::{NotASize, Size};
 pub use written::{Fault, Written};
 
@@ -58,7 +63,9 @@ const UNLINK_RULE: &str = "unlink";
 #[derive(Clone, Debug, Default)]
 pub struct Options {
     pub upstream: Option<UpstreamAddress>,
-    pub listen: Option<SocketAddr>,
+    pub dialing: Dialing,
+    pub listen: Option<ListenAddress>,
+    pub listening: Listening,
     pub admin: Option<SocketAddr>,
     pub data_dir: Option<PathBuf>,
     pub threads: Option<usize>,
@@ -89,7 +96,9 @@ pub struct Options {
 #[derive(Clone, Debug)]
 pub struct Settings {
     pub upstream: UpstreamAddress,
-    pub listen: SocketAddr,
+    pub dialing: Dialing,
+    pub listen: ListenAddress,
+    pub listening: Listening,
     pub admin: SocketAddr,
     pub data_dir: Option<PathBuf>,
     pub threads: usize,
@@ -140,7 +149,9 @@ impl Options {
     pub fn over(self, weaker: Self) -> Self {
         Self {
             upstream: self.upstream.or(weaker.upstream),
+            dialing: self.dialing.over(weaker.dialing),
             listen: self.listen.or(weaker.listen),
+            listening: self.listening.over(weaker.listening),
             admin: self.admin.or(weaker.admin),
             data_dir: self.data_dir.or(weaker.data_dir),
             threads: self.threads.or(weaker.threads),
@@ -199,7 +210,9 @@ impl Options {
             reloadable: self.reloadable(),
             source: None,
             upstream: self.upstream?,
-            listen: self.listen.unwrap_or(DEFAULT_LISTEN),
+            dialing: self.dialing,
+            listen: self.listen.unwrap_or(DEFAULT_LISTEN.into()),
+            listening: self.listening,
             admin: self.admin.unwrap_or(DEFAULT_ADMIN),
             data_dir: self.data_dir,
             threads: self.threads.unwrap_or_else(|| cpus().min(MAX_DEFAULT_THREADS)),
@@ -217,6 +230,12 @@ impl Options {
 }
 
 impl Settings {
+    /// Finds settings that do not go together. The error is the complaint and its fix.
+    pub fn check(&self) -> Result<(), (String, &'static str)> {
+        self.dialing.check(&self.upstream)?;
+        self.listening.check(&self.upstream, &self.listen)
+    }
+
     /// How the command line reaches this proxy.
     pub fn admin_address(&self) -> AdminAddress {
         let tls_name = self.admin_cert.as_ref().map(|_| {
@@ -234,7 +253,9 @@ impl Settings {
     pub fn fixed_differences(&self, other: &Self) -> Vec<&'static str> {
         let differences = [
             ("upstream", self.upstream != other.upstream),
+            ("how the upstream is reached", self.dialing != other.dialing),
             ("listen", self.listen != other.listen),
+            ("how clients are let in", self.listening != other.listening),
             ("admin", self.admin != other.admin),
             ("data_dir", self.data_dir != other.data_dir),
             ("threads", self.threads != other.threads),

@@ -63,9 +63,14 @@ impl WrittenTarget {
         if earlier.len() == MAX_TARGETS {
             return Err(Fault::new("url", "there are over 50 targets", "use an Alertmanager"));
         }
-        let mut url = self.url.as_deref().and_then(parse_web_url).ok_or_else(|| {
-            Fault::new("url", "it has no valid url", "write url = \"https://HOST/PATH\"")
-        })?;
+        let follow = |field, text: &Option<String>| {
+            let secret = text.as_deref().map(super::secret::follow_reference).transpose();
+            secret.map_err(|cause| Fault::new(field, cause, "provide it, or write the value here"))
+        };
+        let mut url =
+            follow("url", &self.url)?.as_deref().and_then(parse_web_url).ok_or_else(|| {
+                Fault::new("url", "it has no valid url", "write url = \"https://HOST/PATH\"")
+            })?;
         let host = url.host_str().unwrap_or_default().to_string();
         let format = self.format.unwrap_or(match host.as_str() {
             "hooks.slack.com" => Format::Slack,
@@ -77,7 +82,8 @@ impl WrittenTarget {
         if format == Format::Alertmanager && !url.path().contains("/api/") {
             url.set_path(&format!("{}/api/v2/alerts", url.path().trim_end_matches('/')));
         }
-        let secret = self.secret.as_deref().map(str::trim).filter(|secret| !secret.is_empty());
+        let secret = follow("secret", &self.secret)?;
+        let secret = secret.as_deref().map(str::trim).filter(|secret| !secret.is_empty());
         if secret.is_some() && matches!(format, Format::Slack | Format::Wecom) {
             let help = "take it out: the URL is the only credential";
             return Err(Fault::new("secret", "this service takes no secret", help));

@@ -209,7 +209,7 @@ fn steers_connection(spec: &Spec) -> bool {
     use Control::*;
     !matches!(
         spec.control,
-        None | Some(Client | Acl | ReadOnly(_) | Script | Subscribe(_) | Unpaired)
+        None | Some(Client | Cluster | Acl | ReadOnly(_) | Script | Subscribe(_) | Unpaired)
     )
 }
 

@@ -31,7 +31,7 @@ impl Demo {
             .then(|| shadow("lazy-deletes", RuleEffect::Unlink { async_flush: false }));
         let options = Options {
             upstream: Some(redis.address().to_string().parse()?),
-            listen: Some(usual_if_free(DEFAULT_LISTEN)),
+            listen: Some(usual_if_free(DEFAULT_LISTEN).into()),
             admin: Some(usual_if_free(DEFAULT_ADMIN)),
             instance: Some("demo".into()),
             data_dir: Some(redis.folder().into()),
@@ -45,9 +45,16 @@ impl Demo {
             }],
             ..guards
         };
-        let server =
-            Server::start(options.into_settings().context("the demo has no upstream")?).await?;
+        let server = Server::start(
+            options.into_settings().context("the demo has no upstream")?,
+            Default::default(),
+        )
+        .await?;
         Ok(Self { server, redis })
+    }
+
+    fn address(&self) -> SocketAddr {
+        self.server.settings().listen.tcp().unwrap_or(DEFAULT_LISTEN)
     }
 
     pub fn introduction(&self) -> String {
@@ -68,7 +75,7 @@ impl Demo {
 
     /// Runs until `stop`. The shop is still before the proxy closes, so that it sees no errors.
     pub async fn run(self, stop: impl Future<Output = ()>) -> anyhow::Result<()> {
-        let shop = shop::run(self.server.settings().listen);
+        let shop = shop::run(self.address());
         let mut outcome = Ok(());
         self.server
             .run(async {
@@ -88,7 +95,7 @@ impl Demo {
         let admin = settings.admin;
         let banner = format!(
             "Demo: find the shop's four faults, or add your own with redis-cli -p {}. The dashboard:\n{}",
-            settings.listen.port(),
+            self.address().port(),
             self.server.sign_in_link()
         );
         let (keep_alive, alive) = std::sync::mpsc::channel();

@@ -1,6 +1,6 @@
 //! A small shop's apps. Each is an ordinary client, and four of them have a fault.
 
-use crate::upstream::Connection;
+use crate::{net::Socket, upstream::Connection};
 use std::{io, net::SocketAddr, time::Duration};
 use tokio::{
     net::TcpStream,
@@ -28,7 +28,7 @@ impl App {
     async fn connect(proxy: SocketAddr, name: &str) -> io::Result<Self> {
         let stream = TcpStream::connect(proxy).await?;
         stream.set_nodelay(true)?;
-        let mut app = Self(Connection::new(stream));
+        let mut app = Self(Connection::new(Socket::Tcp(stream).into()));
         app.send(&format!("CLIENT SETNAME {name}")).await?;
         app.send("CLIENT SETINFO LIB-NAME shop-client").await?;
         Ok(app)

@@ -1,5 +1,6 @@
 //! The traffic of a family of keys: a group, or a pattern that was found.
 
+use super::rollup::Sample;
 use crate::{
     command::{Effect, Spec},
     resp::{Kind, Reply},
@@ -119,7 +120,7 @@ impl AddAssign<&Self> for FamilyStats {
 
 #[derive(Clone, Debug)]
 pub struct Family {
-    /// A group's name, or a pattern.
+    /// A group's name, a pattern or a hash tag.
     pub name: Arc<[u8]>,
     /// One key of a pattern.
     pub example: Arc<[u8]>,
@@ -127,6 +128,48 @@ pub struct Family {
 }
 
 impl Family {
+    /// Sorts samples into families. `name_of` writes the name of a key's family.
+    pub(super) fn gather<'a>(
+        samples: impl Iterator<Item = (&'a [u8], &'a Sample)>,
+        mut name_of: impl FnMut(&[u8], &mut Vec<u8>),
+    ) -> Vec<Self> {
+        let (mut families, mut name) =
+            (foldhash::HashMap::<Arc<[u8]>, Self>::default(), Vec::new());
+        for (key, sample) in samples {
+            name.clear();
+            name_of(key, &mut name);
+            let count = |family: &mut Self| {
+                family.stats.count(sample.hash, &sample.access, sample.weight.into())
+            };
+            if let Some(family) = families.get_mut(name.as_slice()) {
+                count(family);
+            } else {
+                let mut family = Self {
+                    name: name[..].into(),
+                    example: key.into(),
+                    stats: FamilyStats::default(),
+                };
+                count(&mut family);
+                families.insert(family.name.clone(), family);
+            }
+        }
+        families.into_values().collect()
+    }
+
+    /// The `limit` with the greatest share of requests or bytes.
+    pub(super) fn leading(mut families: Vec<Self>, limit: usize) -> Vec<Self> {
+        let total = |measure: fn(&FamilyStats) -> f64| {
+            families.iter().map(|family| measure(&family.stats)).sum::<f64>().max(1.0)
+        };
+        let (requests, bytes) = (total(|stats| stats.requests), total(FamilyStats::bytes));
+        let share =
+            |family: &Self| (family.stats.requests / requests).max(family.stats.bytes() / bytes);
+        families.sort_by(|a, b| share(b).total_cmp(&share(a)));
+        families.truncate(limit);
+        families.shrink_to_fit();
+        families
+    }
+
     /// Joins those with the same name.
     pub fn merge<'a>(families: impl IntoIterator<Item = &'a Self>) -> Vec<Self> {
         let mut merged = foldhash::HashMap::<&[u8], Self>::default();

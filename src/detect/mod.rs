@@ -19,6 +19,7 @@ mod size;
 mod snapshot;
 mod summary;
 mod suspects;
+mod tags;
 mod tally;
 mod timeline;
 mod traffic;
@@ -41,7 +42,9 @@ pub use summary::{Ranking, Row, Summary};
 pub use suspects::{Inquiry, Suspects};
 pub use tally::{BigReply, Tally};
 pub use timeline::{MAX_WINDOW_SECONDS, Second, Timeline};
-pub use traffic::{CommandStats, Connections, LATENCY_BUCKETS, Savings, Traffic, latency_bound};
+pub use traffic::{
+    CommandStats, Connections, LATENCY_BUCKETS, Limit, Load, Savings, Traffic, latency_bound,
+};
 pub use untimed::{Untimed, UntimedKey};
 pub use watchlist::{Watch, Watchlist};
 

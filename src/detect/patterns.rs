@@ -3,9 +3,8 @@
 //! A part of a name that looks like an ID is variable at once. One that looks like a word becomes
 //! variable when too many different ones have stood in its place.
 
-use super::{Family, FamilyStats, rollup::Sample};
+use super::{Family, rollup::Sample};
 use foldhash::HashMap;
-use std::sync::Arc;
 
 const SEPARATORS: &[u8] = b":/|{}#=, ";
 const JOINERS: &[u8] = b"-_.";
@@ -61,37 +60,11 @@ impl Patterns {
         if std::mem::take(&mut self.has_closed) {
             families = self.sort(samples);
         }
-        let total = |measure: fn(&FamilyStats) -> f64| {
-            families.iter().map(|family| measure(&family.stats)).sum::<f64>().max(1.0)
-        };
-        let (requests, bytes) = (total(|stats| stats.requests), total(FamilyStats::bytes));
-        let share =
-            |family: &Family| (family.stats.requests / requests).max(family.stats.bytes() / bytes);
-        families.sort_by(|a, b| share(b).total_cmp(&share(a)));
-        families.truncate(KEPT);
-        families.shrink_to_fit();
-        families
+        Family::leading(families, KEPT)
     }
 
     fn sort<'a>(&mut self, samples: impl Iterator<Item = (&'a [u8], &'a Sample)>) -> Vec<Family> {
-        let mut families = HashMap::<Arc<[u8]>, Family>::default();
-        let mut pattern = Vec::new();
-        for (name, sample) in samples {
-            pattern.clear();
-            self.write_pattern(name, &mut pattern);
-            let count = |family: &mut Family| {
-                family.stats.count(sample.hash, &sample.access, sample.weight.into())
-            };
-            if let Some(family) = families.get_mut(pattern.as_slice()) {
-                count(family);
-            } else {
-                let stats = FamilyStats::default();
-                let mut family = Family { name: pattern[..].into(), example: name.into(), stats };
-                count(&mut family);
-                families.insert(family.name.clone(), family);
-            }
-        }
-        families.into_values().collect()
+        Family::gather(samples, |name, pattern| self.write_pattern(name, pattern))
     }
 
     fn write_pattern(&mut self, name: &[u8], pattern: &mut Vec<u8>) {

@@ -5,8 +5,7 @@
 
 use super::{Caller, Micros};
 use crate::{
-    command::CommandId,
-    config::DEFAULT_STALL_THRESHOLD,
+    command::{CommandId, NodeId},
     key::{OwnedKey, bounded},
 };
 use std::{
@@ -18,7 +17,6 @@ use std::{
             Ordering::{Acquire, Relaxed, Release},
         },
     },
-    time::Duration,
 };
 
 /// The pulse is written no more often than this, so that workers mostly share its cache line.
@@ -38,38 +36,26 @@ pub struct Silence {
     pub ended: Micros,
 }
 
-/// When the upstream was last heard by any worker.
+/// When one server was last heard by any worker.
+#[derive(Default)]
 #[repr(align(64))]
 pub struct Pulse {
     heard: AtomicU64,
     /// Of the last silence that reached the threshold.
     began: AtomicU64,
     ended: AtomicU64,
-    threshold: AtomicU64,
-}
-
-impl Default for Pulse {
-    fn default() -> Self {
-        let [heard, began, ended, threshold] =
-            [0, 0, 0, DEFAULT_STALL_THRESHOLD.as_micros() as Micros].map(AtomicU64::new);
-        Self { heard, began, ended, threshold }
-    }
 }
 
 impl Pulse {
-    pub fn set_threshold(&self, threshold: Duration) {
-        self.threshold.store(threshold.as_micros() as Micros, Relaxed);
-    }
-
     /// Notes that the upstream has spoken. Returns true about once a millisecond.
     #[inline(always)]
-    pub fn beat(&self, now: Micros) -> bool {
+    pub fn beat(&self, now: Micros, threshold: &AtomicU64) -> bool {
         let heard = self.heard.load(Acquire);
         if now < heard + BEAT {
             return false;
         }
         // Workers that race here store the same silence, and whoever sees `heard` change sees it too.
-        if now - heard >= self.threshold.load(Relaxed) {
+        if now - heard >= threshold.load(Relaxed) {
             self.began.store(heard, Relaxed);
             self.ended.store(now, Release);
         }
@@ -102,6 +88,7 @@ impl Deed {
 /// A connection that was owed a reply when a silence ended.
 #[derive(Clone, Debug)]
 pub struct Wait {
+    pub node: NodeId,
     pub silence: Silence,
     pub since: Micros,
     /// How many waited, of those that were not meant to block.
@@ -153,12 +140,29 @@ pub struct Clues {
     pub quickest: Option<Micros>,
     /// How many more connections are opaque, and so leave no waits, than a second ago.
     pub opaque_change: i64,
+    /// Those that these were taken from were full.
+    is_cut: bool,
 }
 
 impl Clues {
     /// Whether a connection that waited may be missing from `waits`.
     pub fn is_full(&self) -> bool {
-        self.waits.len() >= MAX_WAITS
+        self.is_cut || self.waits.len() >= MAX_WAITS
+    }
+
+    /// What bears on one node. `is_there` says whether a request could have gone to it.
+    pub fn take_of(&mut self, node: NodeId, is_there: impl Fn(&Deed) -> bool) -> Self {
+        self.is_cut = self.is_full();
+        Self {
+            waits: self.waits.extract_if(.., |wait| wait.node == node).collect(),
+            exertions: self
+                .exertions
+                .iter()
+                .filter(|exertion| is_there(&exertion.deed))
+                .cloned()
+                .collect(),
+            ..*self
+        }
     }
 
     pub fn note_round_trip(&mut self, time: Micros) {

@@ -52,7 +52,16 @@ impl Snapshot {
         self.big_replies.truncate(MAX_BIG_REPLIES);
         let groups: Vec<_> = tallies.iter().flat_map(|tally| tally.rollup.groups()).collect();
         self.groups = Family::merge(self.groups.iter().chain(&groups));
+        let samples = || tallies.iter().flat_map(|tally| tally.rollup.samples());
+        let loads = tallies.iter().flat_map(|tally| &tally.traffic.nodes);
+        let nodes: Arc<[_]> = loads.map(|(id, load)| (*id, *load)).collect();
         let second = Second {
+            tags: if nodes.is_empty() {
+                Arc::default()
+            } else {
+                super::tags::roll_up(samples()).into()
+            },
+            nodes,
             ended: now,
             keys: Summary::default(),
             total,
@@ -63,9 +72,7 @@ impl Snapshot {
             )
             .into(),
             groups: Family::merge(&groups).into(),
-            patterns: patterns
-                .roll_up(tallies.iter().flat_map(|tally| tally.rollup.samples()))
-                .into(),
+            patterns: patterns.roll_up(samples()).into(),
         };
         self.timeline.push(second, summaries);
     }

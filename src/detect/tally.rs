@@ -44,6 +44,9 @@ pub struct Tally {
     pub clues: Clues,
     /// Why a client was last turned away. A worker never logs, since a log can block.
     pub failure: Option<String>,
+    /// The server that a client last could not reach, and what was last wrong with a handshake.
+    pub unreached: Option<String>,
+    pub bad_handshake: Option<String>,
     pub(super) sketch: Sketch,
     pub(super) rollup: Rollup,
     /// How many keys it has put on trial, and the dice for that.
@@ -67,6 +70,8 @@ impl Default for Tally {
             big_replies: Vec::with_capacity(MAX_BIG_REPLIES),
             clues: Clues::default(),
             failure: None,
+            unreached: None,
+            bad_handshake: None,
             sketch: Sketch::default(),
             rollup: Rollup::default(),
             trials: 0,
@@ -165,7 +170,7 @@ impl Tally {
         self.traffic.clear();
         self.rules.clear();
         self.trials = 0;
-        self.failure = None;
+        (self.failure, self.unreached, self.bad_handshake) = (None, None, None);
         self.big_replies.clear();
         self.clues = Clues::default();
         self.callers.clear();

@@ -4,9 +4,12 @@
 //! about the last minute. Without them, a steady key that bursts always outshine would be lost.
 
 use super::{
-    Caller, CallerStats, CommandStats, Family, Micros, Ranking, Row, SECOND, Savings, Summary,
+    Caller, CallerStats, CommandStats, Family, Load, Micros, Ranking, Row, SECOND, Savings, Summary,
 };
-use crate::sketch::{SLOTS, Weight};
+use crate::{
+    command::NodeId,
+    sketch::{SLOTS, Weight},
+};
 use foldhash::HashMap;
 use std::{
     collections::VecDeque,
@@ -51,6 +54,9 @@ pub struct Second {
     pub callers: Arc<[(Arc<Caller>, CallerStats)]>,
     pub groups: Arc<[Family]>,
     pub patterns: Arc<[Family]>,
+    /// Only for a Cluster or Sentinel: each node's load, and the busiest hash tags.
+    pub nodes: Arc<[(NodeId, Load)]>,
+    pub tags: Arc<[Family]>,
 }
 
 /// Cheap to clone, so that readers can have a snapshot.
@@ -75,18 +81,8 @@ impl Timeline {
         let keys = Allowance { rows: FRESH.rows.min(worth_keeping), ..FRESH }.select(&keys);
         self.seconds.push_front(Arc::new(Second { keys, ..second }));
         if let Some(second) = self.seconds.get_mut(FRESH_SECONDS) {
-            let Second { ended, total, savings, ref callers, ref groups, ref patterns, ref keys } =
-                **second;
-            let (callers, groups, patterns) = (callers.clone(), groups.clone(), patterns.clone());
-            *second = Arc::new(Second {
-                ended,
-                total,
-                savings,
-                callers,
-                groups,
-                patterns,
-                keys: AGED.select(keys),
-            });
+            let second = Arc::make_mut(second);
+            second.keys = AGED.select(&second.keys);
         }
         self.seconds.truncate(MAX_WINDOW_SECONDS);
         self.tops = Arc::default();
@@ -113,19 +109,20 @@ impl Timeline {
         tops.entry((seconds, ranking)).or_insert_with(|| merge(SHARED_ROWS)).leading(limit)
     }
 
-    /// All of the keys whose hash is `wanted`, which costs little if they are few.
+    /// The first of the keys that are `wanted`, which costs little if they are few.
     pub fn top_of(
         &self,
         seconds: usize,
         ranking: Ranking,
-        wanted: impl Fn(u64) -> bool,
+        limit: usize,
+        wanted: impl Fn(&Row) -> bool,
     ) -> Summary {
         let narrowed = |Second { keys, .. }: &Second| Summary {
-            rows: keys.rows.iter().filter(|row| wanted(row.hash)).cloned().collect(),
+            rows: keys.rows.iter().filter(|row| wanted(row)).cloned().collect(),
             floor: keys.floor,
         };
         let parts: Vec<_> = self.window(seconds).map(narrowed).collect();
-        Summary::merge(&Vec::from_iter(&parts), ranking, usize::MAX)
+        Summary::merge(&Vec::from_iter(&parts), ranking, limit)
     }
 
     /// The requests of each of `top`'s keys in every second that is kept, the newest first.

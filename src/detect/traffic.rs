@@ -1,7 +1,8 @@
 //! Counters that do not depend on any key: by command, and of connections.
 
 use super::Micros;
-use crate::command::{CommandId, MAX_COMMANDS};
+use crate::command::{CommandId, MAX_COMMANDS, NodeId};
+use foldhash::HashMap;
 use std::ops::AddAssign;
 
 /// Bounds double from 64 µs to about 4 s; the last bucket has none.
@@ -84,9 +85,46 @@ pub struct Connections {
     /// Clients that the pool closed: with their shared connection, and for being too far behind.
     pub cut_off: u64,
     pub too_slow: u64,
+    /// Clients that a limit refused or closed, in the order of [`Limit::ALL`].
+    pub over_limit: [u64; Limit::ALL.len()],
+    /// Those whose PROXY header or TLS handshake failed.
+    pub bad_handshakes: u64,
+    /// Those that were closed because their node was deposed, moved or removed.
+    pub of_retired_nodes: u64,
+    /// Redirects that reached a client as they were, from an upstream that is not followed.
+    pub sent_away: u64,
     /// Everything read from clients and from the upstream, whether or not a command claims it.
     pub bytes_in: u64,
     pub bytes_out: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub enum Limit {
+    Clients,
+    HandshakeTime,
+    Buffered,
+}
+
+impl Limit {
+    pub const ALL: [Self; 3] = [Self::Clients, Self::HandshakeTime, Self::Buffered];
+
+    pub fn setting(self) -> &'static str {
+        ["max_clients", "handshake_timeout", "max_buffered"][self as usize]
+    }
+}
+
+/// The requests that one node answered, and the bytes to and from it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Load {
+    pub requests: u64,
+    pub bytes: u64,
+}
+
+impl AddAssign for Load {
+    fn add_assign(&mut self, other: Self) {
+        self.requests += other.requests;
+        self.bytes += other.bytes;
+    }
 }
 
 /// What the pool and the cache spared the server.
@@ -115,6 +153,8 @@ impl AddAssign for Savings {
 pub struct Traffic {
     pub connections: Connections,
     pub savings: Savings,
+    /// Only for a Cluster or Sentinel.
+    pub nodes: HashMap<NodeId, Load>,
     /// Grows to the highest ID in use.
     commands: Vec<CommandStats>,
 }
@@ -124,6 +164,7 @@ impl Default for Traffic {
         Self {
             connections: Connections::default(),
             savings: Savings::default(),
+            nodes: HashMap::default(),
             commands: Vec::with_capacity(MAX_COMMANDS),
         }
     }
@@ -137,6 +178,11 @@ impl Traffic {
             self.grow(index);
         }
         &mut self.commands[index]
+    }
+
+    #[inline]
+    pub fn node(&mut self, id: NodeId) -> &mut Load {
+        self.nodes.entry(id).or_default()
     }
 
     #[cold]
@@ -158,6 +204,7 @@ impl Traffic {
 
     pub fn clear(&mut self) {
         (self.connections, self.savings) = Default::default();
+        self.nodes.clear();
         self.commands.clear();
     }
 }
@@ -171,9 +218,14 @@ impl AddAssign<&Self> for Traffic {
         total.malformed += more.malformed;
         total.cut_off += more.cut_off;
         total.too_slow += more.too_slow;
+        total.over_limit.iter_mut().zip(more.over_limit).for_each(|(total, more)| *total += more);
+        total.bad_handshakes += more.bad_handshakes;
+        total.of_retired_nodes += more.of_retired_nodes;
+        total.sent_away += more.sent_away;
         total.bytes_in += more.bytes_in;
         total.bytes_out += more.bytes_out;
         self.savings += other.savings;
+        other.nodes.iter().for_each(|(id, load)| *self.node(*id) += *load);
         for (id, stats) in other.commands() {
             *self.command(id) += stats;
         }

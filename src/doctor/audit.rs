@@ -1,6 +1,10 @@
 //! What a server's settings and figures mean for someone on call.
 
-use crate::{command::KeyType, config::UpstreamAddress, report::text};
+use crate::{
+    command::KeyType,
+    config::{Shape, UpstreamAddress},
+    report::text,
+};
 use serde::{Deserialize, Serialize};
 use std::collections::HashMap;
 
@@ -24,6 +28,10 @@ const SLOW_MICROS: f64 = 10_000.0;
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Diagnosis {
     pub upstream: String,
+    /// The one that was examined.
+    pub node: String,
+    /// The upstream's address with a place for a login.
+    pub login_url: String,
     /// Its name and version.
     pub server: Option<String>,
     /// Why something could not be checked.
@@ -74,7 +82,7 @@ fn fix(explanation: impl Into<String>, setting: &str) -> Verdict {
 }
 
 impl Server {
-    pub fn diagnose(self, address: &UpstreamAddress) -> Diagnosis {
+    pub fn diagnose(self, address: &UpstreamAddress, node: String) -> Diagnosis {
         let verdicts = [
             ("lazy freeing", self.lazy_freeing()),
             ("maxmemory", self.maxmemory()),
@@ -103,11 +111,18 @@ impl Server {
             .concat();
         Diagnosis {
             upstream: address.to_string(),
+            node,
+            login_url: address.url("respguard:PASSWORD@"),
             server,
             findings: findings.collect(),
             acl: format!(
-                "ACL SETUSER respguard reset on >PASSWORD %R~* +type +pttl{lengths} +memory|usage +select +command +info +client|setname +client|info +client|tracking +ping{}",
-                if has_no_touch { " +client|no-touch" } else { "" }
+                "ACL SETUSER respguard reset on >PASSWORD %R~* +type +pttl{lengths} +memory|usage +select +command +info +client|setname +client|info +client|tracking +ping{}{}",
+                if has_no_touch { " +client|no-touch" } else { "" },
+                match address.shape {
+                    Shape::Single(_) => "",
+                    Shape::Cluster { .. } => " +cluster|nodes",
+                    Shape::Sentinel { .. } => " +role",
+                }
             ),
             doctor_acl: "+config|get".into(),
             slow_log_acl: "+slowlog|get".into(),

@@ -20,21 +20,26 @@ pub async fn examine(upstream: &Upstream) -> Result<Diagnosis, String> {
     let address = upstream.address();
     let server = match tokio::time::timeout(TIMEOUT, read(upstream)).await {
         Ok(server) => server,
-        Err(_) => Err(format!("no answer in {} s", TIMEOUT.as_secs())),
+        Err(_) => Err(upstream
+            .topology()
+            .trouble
+            .clone()
+            .unwrap_or(format!("no answer in {} s", TIMEOUT.as_secs()))),
     };
-    let server = server.map_err(|cause| format!("cannot reach upstream {address}: {cause}"))?;
-    Ok(server.diagnose(address))
+    let (node, server) =
+        server.map_err(|cause| format!("cannot reach upstream {address}: {cause}"))?;
+    Ok(server.diagnose(address, node))
 }
 
-async fn read(upstream: &Upstream) -> Result<Server, String> {
-    let mut connection =
-        Connection::new(upstream.connect().await.map_err(|error| error.to_string())?);
-    let mut server = Server::default();
-    if let Some(login) = &upstream.address().login
+async fn read(upstream: &Upstream) -> Result<(String, Server), String> {
+    let (node, stream) = upstream.connect_to_any().await.map_err(|error| error.to_string())?;
+    let (node, mut connection, mut server) =
+        (node.place.to_string(), Connection::new(stream), Server::default());
+    if let Some(login) = &upstream.login()
         && let Err(error) = connection.log_in(login).await
     {
         server.refusals.push(error.to_string());
-        return Ok(server);
+        return Ok((node, server));
     }
     // Only these are asked for, since `CONFIG GET *` would return passwords.
     let commands = [vec!["INFO"], ["CONFIG", "GET"].into_iter().chain(SETTINGS).collect()];
@@ -59,5 +64,5 @@ async fn read(upstream: &Upstream) -> Result<Server, String> {
             }
         }
     }
-    Ok(server)
+    Ok((node, server))
 }

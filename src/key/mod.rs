@@ -2,9 +2,11 @@
 
 mod glob;
 mod sieve;
+mod slot;
 mod spelling;
 
 pub use glob::{Globs, Places, covers, fixed_start, literal_pattern};
+pub use slot::{SLOTS, hash_tag, slot};
 pub use spelling::{escape, unescape};
 
 use std::{borrow::Cow, hash::Hasher};
@@ -72,13 +74,16 @@ pub fn bounded(name: &[u8]) -> Cow<'_, [u8]> {
     if name.len() <= MAX_NAME { Cow::Borrowed(name) } else { Cow::Owned(abridge(name)) }
 }
 
+/// FNV-1a, for what must come out the same on every instance and in every release.
+pub fn lasting_hash(bytes: &[u8]) -> u64 {
+    bytes.iter().fold(0xcbf2_9ce4_8422_2325, |digest, byte| {
+        (digest ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
+    })
+}
+
 #[cold]
 fn abridge(name: &[u8]) -> Vec<u8> {
-    // FNV-1a, because the same key must get the same name on every instance and in every release.
-    let digest = name.iter().fold(0xcbf2_9ce4_8422_2325_u64, |digest, byte| {
-        (digest ^ u64::from(*byte)).wrapping_mul(0x100_0000_01b3)
-    });
-    let tail = format!("...{digest:016x}");
+    let tail = format!("...{:016x}", lasting_hash(name));
     [&name[..MAX_NAME - tail.len()], tail.as_bytes()].concat()
 }
 

@@ -3,6 +3,7 @@
 use crate::{
     command::KeyType,
     detect::{Expiry, Inquiry, MEMORY_SAMPLES, Micros, Reading},
+    net::Stream,
     stall::OWN_NAME,
     upstream::{Connection, Upstream},
 };
@@ -65,11 +66,10 @@ pub struct Link {
 type Question<'a> = Option<(&'static str, &'a [u8])>;
 
 impl Link {
-    pub async fn open(upstream: &Upstream) -> Result<Self, Trouble> {
+    pub async fn greet(stream: Stream, upstream: &Upstream) -> Result<Self, Trouble> {
         let unreachable = |cause: &dyn ToString| Trouble::Unreachable(cause.to_string());
-        let mut connection =
-            Connection::new(upstream.connect().await.map_err(|error| unreachable(&error))?);
-        if let Some(login) = &upstream.address().login {
+        let mut connection = Connection::new(stream);
+        if let Some(login) = &upstream.login() {
             connection.log_in(login).await.map_err(|error| match error.kind() {
                 io::ErrorKind::PermissionDenied => Trouble::NeedsLogin(error.to_string()),
                 _ => unreachable(&error),
@@ -204,7 +204,7 @@ impl Link {
 fn check_server(reply: &OwnedFrame) -> Result<(), Trouble> {
     let OwnedFrame::Error(message) = reply else { return Ok(()) };
     match message.split(' ').next() {
-        Some("NOAUTH") => Err(Trouble::NeedsLogin("the upstream address has no login".into())),
+        Some("NOAUTH") => Err(Trouble::NeedsLogin("respguard has no login of its own".into())),
         Some("LOADING" | "BUSY" | "MASTERDOWN") => Err(Trouble::Busy),
         _ => Ok(()),
     }

@@ -10,15 +10,17 @@ pub use vitals::Vitals;
 
 use crate::{
     clock::Clock,
+    command::NodeId,
     config::RuleEffect,
     detect::{Inquiry, Micros, ProbeState, Probing, Reading, Summary, Suspects, Untimed, Urgent},
     policy::Policy,
     session::Shared,
-    upstream::Upstream,
+    topology::{Member, Node},
+    upstream::{ConnectError, Upstream},
 };
 use link::{Link, Rights, Trouble};
 use std::{
-    collections::VecDeque,
+    collections::{BTreeMap, HashMap, VecDeque},
     sync::{Mutex, MutexGuard, PoisonError},
     time::Duration,
 };
@@ -49,6 +51,15 @@ struct Agenda {
     /// What is left of this second's budget.
     budget: usize,
     status: Probing,
+}
+
+/// The connections to the nodes, and what has been found out over them.
+#[derive(Default)]
+struct Links {
+    open: HashMap<NodeId, Link>,
+    /// Since when a node has been left alone.
+    shunned: HashMap<NodeId, Instant>,
+    rights: Rights,
 }
 
 pub struct Prober {
@@ -112,27 +123,27 @@ impl Prober {
         clock: Clock,
         mut urgent: mpsc::Receiver<Urgent>,
     ) {
-        let (mut link, mut rights) = (None, Rights::default());
+        let mut links = Links::default();
         let (mut pause, mut last_batch) = (Duration::ZERO, Instant::now());
         let mut is_resuming = false;
         loop {
             // An empty batch finds out whether all is well, at the start and after a pause.
-            let batch = if (rights.is_known() && !is_resuming) || self.agenda().rate == 0 {
+            let batch = if (links.rights.is_known() && !is_resuming) || self.agenda().rate == 0 {
                 let spacing = Duration::from_secs(1) / BATCHES_A_SECOND as u32;
                 self.next_batch(shared, &mut urgent, last_batch + spacing).await
             } else {
                 Some(Vec::new())
             };
             let Some(batch) = batch else {
-                link.take_if(|_| last_batch.elapsed() > DISCONNECT_AFTER);
+                links.open.retain(|_, _| last_batch.elapsed() <= DISCONNECT_AFTER);
                 continue;
             };
             last_batch = Instant::now();
-            let (was_connected, is_check) = (link.is_some(), batch.is_empty());
-            let ask = self.probe(&mut link, &mut rights, upstream, shared, clock, batch);
+            let (was_connected, is_check) = (!links.open.is_empty(), batch.is_empty());
+            let ask = self.probe(&mut links, upstream, shared, clock, batch);
             let outcome = timeout(TIMEOUT, ask).await.unwrap_or(Err(Trouble::Busy));
-            // Connecting takes several round trips more.
-            let slow = if was_connected { SLOW } else { SLOW * 3 };
+            // Connecting takes several round trips more, and so does each further node.
+            let slow = if was_connected { SLOW } else { SLOW * 3 } * links.open.len().max(1) as u32;
             let (state, cause) = match outcome {
                 Ok(()) if last_batch.elapsed() < slow => (ProbeState::Working, None),
                 Ok(()) | Err(Trouble::Busy) => (ProbeState::BackingOff, None),
@@ -147,13 +158,14 @@ impl Prober {
             {
                 let status = &mut self.agenda().status;
                 (status.state, status.cause) = (state, cause);
-                (status.forbidden, status.lacks_keys) = (rights.forbidden(), rights.lacks_keys());
+                (status.forbidden, status.lacks_keys) =
+                    (links.rights.forbidden(), links.rights.lacks_keys());
             }
             is_resuming = state != ProbeState::Working;
             pause = match state {
                 ProbeState::Working if is_check => pause,
                 ProbeState::Working => Duration::ZERO,
-                ProbeState::NeedsLogin if upstream.address().login.is_none() => LONGEST_PAUSE,
+                ProbeState::NeedsLogin if upstream.login().is_none() => LONGEST_PAUSE,
                 ProbeState::NeedsLogin => TIMEOUT,
                 ProbeState::Unreachable => (pause * 2).clamp(FIRST_PAUSE, TIMEOUT),
                 _ => (pause * 2).clamp(FIRST_PAUSE, LONGEST_PAUSE),
@@ -194,21 +206,72 @@ impl Prober {
         Some(batch)
     }
 
+    /// Asks each key's node.
     async fn probe(
         &self,
-        link: &mut Option<Link>,
-        rights: &mut Rights,
+        links: &mut Links,
         upstream: &Upstream,
         shared: &Shared,
         clock: Clock,
+        batch: Vec<Urgent>,
+    ) -> Result<(), Trouble> {
+        let topology = upstream.topology();
+        links.open.retain(|id, _| topology.nodes().any(|node| node.id == *id));
+        if batch.is_empty() {
+            let unreachable = |error: ConnectError| Trouble::Unreachable(error.to_string());
+            let (_, stream) = upstream.connect_to_any().await.map_err(unreachable)?;
+            return Link::greet(stream, upstream).await?.check_rights(&mut links.rights).await;
+        }
+        let mut by_node = BTreeMap::<_, (_, Vec<_>)>::new();
+        for urgent in batch {
+            let Some(Member { node, .. }) = topology.owner(&urgent.0.key.name) else { continue };
+            by_node.entry(node.id).or_insert((node, Vec::new())).1.push(urgent);
+        }
+        links.shunned.retain(|_, since| since.elapsed() < TIMEOUT);
+        by_node.retain(|id, _| !links.shunned.contains_key(id));
+        let mut outcome = Ok(());
+        for (node, batch) in by_node.into_values() {
+            let (ask, has_others) = (
+                self.probe_node(links, upstream, node, (shared, clock), batch),
+                topology.members.len() > 1,
+            );
+            // In a Cluster, one node's trouble must not keep the prober from the others.
+            match timeout(if has_others { TIMEOUT / 5 } else { TIMEOUT }, ask)
+                .await
+                .unwrap_or(Err(Trouble::Busy))
+            {
+                Err(Trouble::Busy | Trouble::Unreachable(_)) if has_others => {
+                    links.shunned.insert(node.id, Instant::now());
+                }
+                answer => outcome = outcome.and(answer),
+            }
+        }
+        outcome
+    }
+
+    async fn probe_node(
+        &self,
+        links: &mut Links,
+        upstream: &Upstream,
+        node: &Node,
+        (shared, clock): (&Shared, Clock),
         mut batch: Vec<Urgent>,
     ) -> Result<(), Trouble> {
         // Put back only if all goes well, since replies that are still due would be misread.
-        let mut open = match link.take() {
-            Some(open) => open,
-            None => Link::open(upstream).await?,
+        let mut link = match links.open.remove(&node.id) {
+            Some(link) => link,
+            None => {
+                Link::greet(
+                    upstream
+                        .connect(node)
+                        .await
+                        .map_err(|error| Trouble::Unreachable(error.to_string()))?,
+                    upstream,
+                )
+                .await?
+            }
         };
-        open.check_rights(rights).await?;
+        link.check_rights(&mut links.rights).await?;
         let table = &shared.keys;
         batch.sort_by_key(|(inquiry, _)| inquiry.key.db);
         for same_db in batch.chunk_by_mut(|(a, _), (b, _)| a.key.db == b.key.db) {
@@ -217,7 +280,7 @@ impl Prober {
                 inquiries.iter().map(|Inquiry { key, .. }| table.hasher().key(key.db, &key.name));
             let asked = clock.now();
             keys.clone().for_each(|key| table.pin(key, asked));
-            let readings = open.read(&inquiries, asked, rights).await?;
+            let readings = link.read(&inquiries, asked, &mut links.rights).await?;
             let (now, agenda) = (clock.now(), &mut *self.agenda());
             for ((key, reading), (inquiry, answer)) in keys.zip(readings).zip(same_db) {
                 table.take_probe(key, reading.as_ref(), now);
@@ -229,7 +292,7 @@ impl Prober {
                 }
             }
         }
-        *link = Some(open).filter(|_| !batch.is_empty());
+        links.open.insert(node.id, link);
         Ok(())
     }
 

@@ -6,6 +6,7 @@ use crate::{
     clock::Clock,
     command::Catalog,
     stall::{Checkup, Info, SlowEntry, SlowLog},
+    topology::Node,
     upstream::{Connection, Upstream},
 };
 use arc_swap::ArcSwap;
@@ -62,6 +63,7 @@ impl Vitals {
     pub async fn run(
         &self,
         upstream: &Upstream,
+        node: &Node,
         catalog: &Catalog,
         clock: Clock,
         may_ask: impl Fn() -> bool,
@@ -76,7 +78,7 @@ impl Vitals {
                     (true, false) => &[INFO],
                     (true, true) => &[INFO, SLOW_LOG, SLOW_LOG_SETTINGS, OWN_ADDRESS],
                 };
-                let ask = examine(upstream, catalog, wanted, &mut refusals, &mut checkup);
+                let ask = examine(upstream, node, catalog, wanted, &mut refusals, &mut checkup);
                 let timed_out = |_| Err(format!("no answer in {} s", TIMEOUT.as_secs()));
                 checkup.failure = timeout(TIMEOUT, ask).await.unwrap_or_else(timed_out).err();
                 self.latest.store(checkup.into());
@@ -90,6 +92,7 @@ impl Vitals {
 
 async fn examine(
     upstream: &Upstream,
+    node: &Node,
     catalog: &Catalog,
     wanted: &[&'static str],
     refusals: &mut Refusals,
@@ -99,13 +102,14 @@ async fn examine(
     let mut asked =
         Vec::from_iter(wanted.iter().copied().filter(|one| !refusals.contains_key(one)));
     let started = Instant::now();
-    let stream = upstream.connect().await.map_err(|error| error.to_string())?;
-    let connecting = started.elapsed();
-    checkup.address = stream.local_addr().ok();
+    let stream = upstream.connect(node).await.map_err(|error| error.to_string())?;
+    // A handshake takes several round trips and some arithmetic, which tells nothing of the distance.
+    let connecting = if stream.plain().is_some() { started.elapsed() } else { Duration::ZERO };
+    checkup.address = stream.local_address();
     let mut connection = Connection::new(stream);
     if asked.is_empty() {
         asked.push(PING);
-    } else if let Some(login) = &upstream.address().login {
+    } else if let Some(login) = &upstream.login() {
         // If it fails, the replies below say so.
         let _ = connection.log_in(login).await;
     }

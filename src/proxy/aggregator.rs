@@ -2,7 +2,7 @@
 //!
 //! Workers only swap a pointer. Summing, sorting and logging all happen here, off their threads.
 
-use super::{Monitor, journal::Journal, worker::Crew};
+use super::{Life, Monitor, journal::Journal, worker::Crew};
 use crate::detect::{Patterns, Snapshot, Tally};
 use std::{collections::HashSet, time::Duration};
 use tokio::time::{Instant, MissedTickBehavior, interval_at};
@@ -34,12 +34,17 @@ pub async fn run(monitor: &Monitor, crew: &Crew) {
         snapshot.add_second(now, &tallies, summaries, &mut patterns, &monitor.shared.catalog);
         let rules: HashSet<_> = regime.policy.rules().iter().map(|rule| rule.id).collect();
         snapshot.rules.retain(|id, _| rules.contains(id));
+        let topology = monitor.upstream.topology();
+        snapshot.traffic.nodes.retain(|id, _| topology.nodes().any(|node| node.id == *id));
         let groups = &regime.settings.groups;
         snapshot
             .groups
             .retain(|counted| groups.iter().any(|group| group.name.as_bytes() == &*counted.name));
         monitor.publish(snapshot.clone());
-        monitor.look(&mut tallies, dropped, now);
-        journal.write(&monitor.facts(), tallies.iter().find_map(|tally| tally.failure.as_deref()));
+        // The alerts are the successor's to raise and to resolve.
+        if *monitor.life().borrow() != Life::Succeeded {
+            monitor.look(&mut tallies, dropped, now);
+        }
+        journal.write(&monitor.facts(), &tallies);
     }
 }

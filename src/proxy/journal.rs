@@ -2,10 +2,10 @@
 
 use crate::{
     config::RuleId,
-    detect::{Level, Micros, ProbeState, SECOND},
+    detect::{Level, Micros, ProbeState, SECOND, Tally},
     report::{Facts, text},
 };
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 
 /// Each kind of message, and each rule, is logged at most once in this time.
 const QUIET: Micros = 10 * SECOND;
@@ -51,42 +51,87 @@ pub struct Journal {
     /// The policy, the prober's trouble and the cache's, when weaknesses were last looked for.
     standing: (u64, Option<String>, Option<String>),
     weakened: HashSet<String>,
-    failures: Topic,
-    last_failure: String,
-    pool_closes: [Topic; 2],
+    closes: [Topic; 8],
+    /// Why a client was last turned away, and why a handshake last failed.
+    last_causes: [String; 2],
+    warnings: Vec<String>,
+    /// A line for each node, by its name.
+    nodes: BTreeMap<String, String>,
     big_key_lines: Ration,
 }
 
 impl Journal {
-    pub fn write(&mut self, facts: &Facts, failure: Option<&str>) {
-        if let Some(failure) = failure {
-            self.last_failure = failure.into();
-        }
-        if let Some(clients) =
-            self.failures.news(facts.snapshot.traffic.connections.failed, facts.now)
-        {
-            tracing::error!(
-                "turned away {}: {}",
-                text::plural(clients, "client"),
-                self.last_failure
-            );
-        }
-        let connections = facts.snapshot.traffic.connections;
-        let closes = [
-            (connections.cut_off, "a shared connection was lost while it owed them replies"),
-            (
-                connections.too_slow,
-                "they did not read their replies, and others' were behind those on a shared connection",
-            ),
-        ];
-        for (topic, (count, cause)) in self.pool_closes.iter_mut().zip(closes) {
-            if let Some(clients) = topic.news(count, facts.now) {
-                tracing::warn!("the pool closed {}: {cause}", text::plural(clients, "client"));
-            }
-        }
+    pub fn write(&mut self, facts: &Facts, tallies: &[Tally]) {
+        self.write_topology(facts);
+        self.write_closes(facts, tallies);
         self.write_weaknesses(facts);
         self.write_rule_hits(facts);
         self.write_big_keys(facts);
+    }
+
+    fn write_closes(&mut self, facts: &Facts, tallies: &[Tally]) {
+        for tally in tallies {
+            for (last, cause) in
+                self.last_causes.iter_mut().zip([&tally.failure, &tally.bad_handshake])
+            {
+                cause.iter().for_each(|cause| last.clone_from(cause));
+            }
+        }
+        let (all, [failure, handshake]) = (facts.snapshot.traffic.connections, &self.last_causes);
+        let [too_many, too_late, too_big] = all.over_limit;
+        let closes = [
+            (all.failed, "turned away", failure.as_str()),
+            (all.bad_handshakes, "refused the handshake of", handshake),
+            (too_many, "turned away", "there were max_clients already"),
+            (
+                too_late,
+                "closed",
+                "the PROXY header or TLS handshake took longer than handshake_timeout",
+            ),
+            (too_big, "closed", "all buffers together had reached max_buffered"),
+            (all.of_retired_nodes, "closed", "their node was deposed, moved or removed"),
+            (
+                all.cut_off,
+                "the pool closed",
+                "a shared connection was lost while it owed them replies",
+            ),
+            (
+                all.too_slow,
+                "the pool closed",
+                "they did not read their replies, and others' were behind those on a shared connection",
+            ),
+        ];
+        for (topic, (count, deed, cause)) in self.closes.iter_mut().zip(closes) {
+            let Some(clients) = topic.news(count, facts.now) else { continue };
+            let line = format!("{deed} {}: {cause}", text::plural(clients, "client"));
+            if deed == "turned away" { tracing::error!("{line}") } else { tracing::warn!("{line}") }
+        }
+    }
+
+    /// Says what has changed among the nodes, and each warning about the deployment once.
+    fn write_topology(&mut self, facts: &Facts) {
+        let warnings = facts.warnings();
+        // A cause may differ from one try to the next.
+        let topic = |warning: &str| warning.split(':').next().map(String::from);
+        for warning in
+            warnings.iter().filter(|new| !self.warnings.iter().any(|old| topic(old) == topic(new)))
+        {
+            tracing::warn!("{warning}");
+        }
+        self.warnings = warnings;
+        let followed = facts.topology.members.iter().filter(|member| member.node.is_followed);
+        let nodes: BTreeMap<_, _> = followed
+            .map(|member| (member.node.place.to_string(), facts.standing(member)))
+            .collect();
+        for name in self.nodes.keys().filter(|name| !nodes.contains_key(*name)) {
+            tracing::warn!("node {name} is no longer in use");
+        }
+        for (name, standing) in
+            nodes.iter().filter(|(name, standing)| self.nodes.get(*name) != Some(standing))
+        {
+            tracing::info!("node {name} is {standing}");
+        }
+        self.nodes = nodes;
     }
 
     fn write_rule_hits(&mut self, facts: &Facts) {

@@ -1,17 +1,19 @@
 //! Once a second, looks at what the workers saw: explains stalls, raises alerts, and adds to the history.
 
-use super::{Monitor, heartbeat::Heartbeat};
+use super::{
+    Monitor,
+    heartbeat::Heartbeat,
+    rounds::{Checkups, Findings, Rounds},
+};
 use crate::{
     alert::{Conditions, Finding, Incidents, News, Origin, Silences},
     clock::Clock,
     config::Fault,
-    detect::{Inquiry, KeyEntry, Micros, SECOND, Tally},
+    detect::{Inquiry, KeyEntry, Micros, Tally},
     history::{History, Record, Schedule},
     key::{OwnedKey, unescape},
     notify::{self, Notifier},
-    probe::Vitals,
     report::{Alert, AlertKind, Concern, Delivery, Facts, Outlook, Silence, Stall, text},
-    stall::Detective,
 };
 use arc_swap::ArcSwap;
 use std::{
@@ -22,12 +24,10 @@ use std::{
 
 /// Of a flood of stalls, the history gets the longest of each second.
 const STALLS_STORED_A_SECOND: usize = 5;
-const MEMORY_KEPT_FOR: Micros = 3600 * SECOND;
-const MEMORY_SPACING: Micros = 5 * SECOND;
 const ALERTS_LOGGED_A_SECOND: usize = 20;
 
 pub struct Lookout {
-    pub(super) vitals: Vitals,
+    pub(super) checkups: Checkups,
     history: History,
     pub(super) outlook: ArcSwap<Outlook>,
     watch: Mutex<Watch>,
@@ -35,7 +35,7 @@ pub struct Lookout {
 
 struct Watch {
     heartbeat: Heartbeat,
-    detective: Detective,
+    rounds: Rounds,
     conditions: Conditions,
     incidents: Incidents,
     notifier: Notifier,
@@ -49,7 +49,7 @@ impl Lookout {
     pub(super) fn new(clock: Clock) -> io::Result<Self> {
         let watch = Watch {
             heartbeat: Heartbeat::start(clock)?,
-            detective: Detective::default(),
+            rounds: Rounds::default(),
             conditions: Conditions::default(),
             incidents: Incidents::default(),
             notifier: Notifier::default(),
@@ -57,8 +57,8 @@ impl Lookout {
             outlook: Outlook::default(),
             ticked: clock.started(),
         };
-        let (vitals, history, outlook) = Default::default();
-        Ok(Self { vitals, history, outlook, watch: Mutex::new(watch) })
+        let (checkups, history, outlook) = Default::default();
+        Ok(Self { checkups, history, outlook, watch: Mutex::new(watch) })
     }
 
     fn watch(&self) -> MutexGuard<'_, Watch> {
@@ -109,7 +109,6 @@ impl Monitor {
     pub(super) fn look(&self, tallies: &mut [Tally], dropped: Vec<KeyEntry>, now: Micros) {
         let watch = &mut *self.lookout.watch();
         watch.ticked = now;
-        self.take_checkup(watch, tallies);
         let stalls = self.explain_stalls(watch, tallies, dropped, now);
         let facts = Facts { outlook: watch.outlook.clone().into(), ..self.facts() };
         let findings = watch.conditions.find(&facts, &stalls);
@@ -163,24 +162,6 @@ impl Monitor {
         is_changed
     }
 
-    fn take_checkup(&self, watch: &mut Watch, tallies: &[Tally]) {
-        let (checkup, memory) = (self.lookout.vitals.latest(), &mut watch.outlook.memory);
-        if let Some(info) = &checkup.info
-            && memory.back().is_none_or(|(at, _)| checkup.at >= at + MEMORY_SPACING)
-        {
-            memory.push_back((checkup.at, info.memory));
-            memory.retain(|(at, _)| at + MEMORY_KEPT_FOR >= checkup.at);
-        }
-        watch.detective.add_checkup(checkup.clone());
-        watch.outlook.checkup = checkup;
-        let sum = |count: fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
-        let is_unanswered = sum(|tally| tally.traffic.connections.bytes_in) > 0
-            && sum(|tally| tally.traffic.connections.bytes_out) == 0;
-        if is_unanswered || sum(|tally| tally.traffic.connections.failed) > 0 {
-            self.lookout.vitals.hurry(false);
-        }
-    }
-
     fn explain_stalls(
         &self,
         watch: &mut Watch,
@@ -188,28 +169,17 @@ impl Monitor {
         dropped: Vec<KeyEntry>,
         now: Micros,
     ) -> Vec<Stall> {
-        let (facts, detective) = (self.facts(), &mut watch.detective);
-        let settings = &facts.regime.settings;
-        let (threshold, can_ask) =
-            (settings.stall_threshold.as_micros() as Micros, settings.probe_rate > 0);
         let has_traffic = tallies.iter().any(|tally| tally.traffic.connections.bytes_in > 0);
-        detective.add_pauses(watch.heartbeat.take_pauses(has_traffic));
-        detective.add_dropped(dropped, now);
-        detective.add_second(
-            tallies.iter_mut().map(|tally| (std::mem::take(&mut tally.clues), &tally.traffic)),
-        );
-        let found = detective.close_cases(threshold, can_ask, facts.catalog, now);
-        if can_ask && detective.wants_slow_log(threshold) {
-            self.lookout.vitals.hurry(true);
-        }
-        let mut stalls = Vec::new();
-        for stall in found {
-            let (count, time) = &mut watch.outlook.stall_totals[stall.verdict.cause as usize];
-            (*count, *time) = (*count + 1, *time + stall.duration);
-            let stall = facts.stall(&stall);
-            watch.outlook.stalls.push_front(stall.clone().into());
-            stalls.push(stall);
-        }
+        let second = Findings {
+            tallies,
+            dropped,
+            pauses: watch.heartbeat.take_pauses(has_traffic).collect(),
+        };
+        let facts = Facts { now, ..self.facts() };
+        let mut stalls =
+            watch.rounds.make(&facts, &self.lookout.checkups, second, &mut watch.outlook);
+        stalls.sort_by_key(|stall| stall.at);
+        stalls.iter().for_each(|stall| watch.outlook.stalls.push_front(stall.clone().into()));
         watch.outlook.stalls.truncate(Outlook::STALLS_KEPT);
         stalls.sort_by_key(|stall| Reverse(stall.duration_ms));
         stalls.truncate(STALLS_STORED_A_SECOND);

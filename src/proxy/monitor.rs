@@ -8,8 +8,10 @@ use crate::{
     detect::{Inquiry, Micros, Reading, SECOND, Snapshot},
     key::{MAX_NAME, OwnedKey, escape},
     probe::Prober,
+    renewable::Renew,
     report::{Facts, Regime},
     session::Shared,
+    tls::Serving,
     upstream::{Connection, Upstream, describe_commands},
 };
 use arc_swap::ArcSwap;
@@ -17,24 +19,38 @@ use redis_protocol::resp2::types::OwnedFrame;
 use std::{
     sync::{
         Arc,
-        atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed},
+        atomic::{AtomicUsize, Ordering::Relaxed},
     },
     time::Duration,
 };
-use tokio::sync::Mutex;
+use tokio::sync::{Mutex, watch};
 
 const QUERY_TIMEOUT: Duration = Duration::from_secs(2);
+/// Longer than a TLS handshake may take, so that a failure there is told with its cause.
+const CONNECT_AND_QUERY: Duration = Duration::from_secs(4);
+const RENEW_EVERY: Duration = Duration::from_secs(1);
 const RETRY_LEARNING_AFTER: Duration = Duration::from_secs(5);
 
 /// Anyone may ask whether we are ready, so one answer serves all who ask within this time.
 const HEALTH_KEPT_FOR: Micros = SECOND / 2;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Life {
+    Serving,
+    Stopping,
+    /// Another process has the ports and the data folder, and this one only drains.
+    Succeeded,
+}
 
 pub struct Monitor {
     settings: Settings,
     instance: String,
     host_name: String,
     pub(super) shared: Shared,
-    pub(super) upstream: Upstream,
+    pub(super) upstream: Arc<Upstream>,
+    pub(super) tls: Option<Serving>,
+    /// All that is made from files which may change.
+    renewables: ArcSwap<Vec<Arc<dyn Renew>>>,
     pub(super) clock: Clock,
     pub(super) snapshot: ArcSwap<Snapshot>,
     pub(super) regime: ArcSwap<Regime>,
@@ -42,9 +58,13 @@ pub struct Monitor {
     pub(super) lookout: Lookout,
     /// Replies from shared connections that clients have yet to take.
     pub(super) pool_backlog: Budget,
+    /// All that clients have buffered, beyond a little each.
+    pub(super) buffered: Budget,
+    /// In a drain, the clients that are to go last.
+    pub(super) listeners_kept: Budget,
     /// Clients, by worker.
     pub(super) loads: Box<[AtomicUsize]>,
-    draining: AtomicBool,
+    life: watch::Sender<Life>,
     health: Mutex<(Micros, Result<(), String>)>,
 }
 
@@ -52,12 +72,19 @@ impl Monitor {
     pub(super) fn new(
         settings: Settings,
         shared: Shared,
-        upstream: Upstream,
+        upstream: Arc<Upstream>,
+        tls: Option<Serving>,
         regime: Regime,
     ) -> std::io::Result<Self> {
         let host_name = escape(rustix::system::uname().nodename().to_bytes());
         let clock = Clock::start();
+        let mut renewables = upstream.renewables();
+        renewables.extend(tls.clone().map(|tls| tls as Arc<dyn Renew>));
         let monitor = Self {
+            renewables: ArcSwap::from_pointee(renewables),
+            tls,
+            buffered: Budget::default(),
+            listeners_kept: Budget::default(),
             prober: Prober::new(regime.settings.probe_rate),
             regime: ArcSwap::from_pointee(regime.clone()),
             lookout: Lookout::new(clock)?,
@@ -73,7 +100,7 @@ impl Monitor {
             clock,
             snapshot: ArcSwap::default(),
             pool_backlog: Budget::default(),
-            draining: AtomicBool::new(false),
+            life: watch::Sender::new(Life::Serving),
             health: Mutex::new((0, Ok(()))),
         };
         monitor.install(&regime);
@@ -88,7 +115,7 @@ impl Monitor {
         self.regime.load_full()
     }
 
-    pub fn upstream(&self) -> &Upstream {
+    pub fn upstream(&self) -> &Arc<Upstream> {
         &self.upstream
     }
 
@@ -115,13 +142,32 @@ impl Monitor {
             snapshot: self.snapshot.load_full(),
             outlook: self.lookout.outlook.load_full(),
             clients: self.clients(),
+            buffered: self.buffered.total(),
+            topology: self.upstream.topology(),
+            stale_files: self.renewables.load().iter().filter_map(|one| one.trouble()).collect(),
             started: self.clock.started(),
             now: self.clock.now(),
         }
     }
 
-    pub fn is_draining(&self) -> bool {
-        self.draining.load(Relaxed)
+    pub fn life(&self) -> watch::Receiver<Life> {
+        self.life.subscribe()
+    }
+
+    /// Has its files read again when they change.
+    pub fn keep_renewing(&self, renewable: Arc<dyn Renew>) {
+        self.renewables.rcu(|all| [all.to_vec(), vec![renewable.clone()]].concat());
+    }
+
+    pub(super) async fn renew_files(&self) {
+        loop {
+            tokio::time::sleep(RENEW_EVERY).await;
+            let all = self.renewables.load_full();
+            let renew = move || Vec::from_iter(all.iter().filter_map(|one| one.renew()));
+            for files in tokio::task::spawn_blocking(renew).await.unwrap_or_default() {
+                tracing::info!("reloaded {files}");
+            }
+        }
     }
 
     /// Whether the upstream answers, or else why not. Any reply will do, NOAUTH too.
@@ -138,17 +184,12 @@ impl Monitor {
         self.loads.iter().map(|load| load.load(Relaxed)).sum()
     }
 
-    pub(super) fn set_draining(&self) {
-        self.draining.store(true, Relaxed);
+    pub(super) fn enter(&self, life: Life) {
+        self.life.send_replace(life);
     }
 
     pub(super) fn publish(&self, snapshot: Snapshot) {
         self.snapshot.store(Arc::new(snapshot));
-    }
-
-    pub(super) async fn check_vitals(&self) {
-        let may_ask = || self.regime().settings.probe_rate > 0;
-        self.lookout.vitals.run(&self.upstream, &self.shared.catalog, self.clock, may_ask).await;
     }
 
     /// Asks the upstream for its commands, as soon as it can be reached.
@@ -170,7 +211,8 @@ impl Monitor {
         match reply {
             OwnedFrame::Error(message) if message.starts_with("NOAUTH") => tracing::info!(
                 "upstream {address} answers, and wants a login; clients bring their own. \
-                 Unless you use --upstream redis://user:password@{address}, {WITHOUT}"
+                 Unless you give respguard one of its own, as in --upstream {}, {WITHOUT}",
+                address.url("user:password@")
             ),
             OwnedFrame::Error(message) => {
                 let message = escape(message.as_bytes());
@@ -189,16 +231,21 @@ impl Monitor {
     /// One command on a connection of its own. A login that fails leaves the reply to say so.
     async fn ask(&self, command: &str, log_in: bool) -> Result<OwnedFrame, String> {
         let exchange = async {
-            let stream = self.upstream.connect().await.map_err(|error| error.to_string())?;
+            let (_, stream) =
+                self.upstream.connect_to_any().await.map_err(|error| error.to_string())?;
             let mut connection = Connection::new(stream);
-            if let Some(login) = self.upstream.address().login.as_ref().filter(|_| log_in)
-                && let Err(error) = connection.log_in(login).await
+            if let Some(login) = self.upstream.login().filter(|_| log_in)
+                && let Err(error) = connection.log_in(&login).await
             {
                 return Ok(OwnedFrame::Error(error.to_string()));
             }
             connection.query(&[command]).await.map_err(|error| error.to_string())
         };
-        let timed_out = |_| Err(format!("no answer in {} s", QUERY_TIMEOUT.as_secs()));
-        tokio::time::timeout(QUERY_TIMEOUT, exchange).await.unwrap_or_else(timed_out)
+        let timed_out = |_| {
+            let topology = self.upstream.topology();
+            let trouble = topology.trouble.clone().filter(|_| topology.members.is_empty());
+            Err(trouble.unwrap_or(format!("no answer in {} s", CONNECT_AND_QUERY.as_secs())))
+        };
+        tokio::time::timeout(CONNECT_AND_QUERY, exchange).await.unwrap_or_else(timed_out)
     }
 }

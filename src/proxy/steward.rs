@@ -10,14 +10,20 @@ use crate::{
     report::{Regime, text},
 };
 use jiff::Timestamp;
-use std::{sync::Arc, time::Duration};
-use tokio::sync::Mutex;
+use std::{
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+use tokio::sync::{Mutex, MutexGuard};
 
 /// How often the clock is looked at, and a file that has changed. Reading the file, unlike asking
 /// the kernel for events, works alike through swapped links, bind mounts and network file systems.
 const TICK: Duration = Duration::from_millis(250);
 
 const STORE_KEYS_EVERY: Duration = Duration::from_secs(10);
+
+/// While it lasts, no rule changes and no file is written.
+pub(super) type Freeze<'a> = (MutexGuard<'a, ()>, MutexGuard<'a, Option<String>>);
 
 pub struct Steward {
     monitor: Arc<Monitor>,
@@ -87,6 +93,11 @@ impl Steward {
             Some(source) => self.take_config(source, &read(source).await).await,
             None => tracing::warn!("there is no config file to reload"),
         }
+    }
+
+    pub(super) async fn freeze(&self) -> Freeze<'_> {
+        self.store_keys().await;
+        (self.changing.lock().await, self.stored_keys.lock().await)
     }
 
     /// Builds the policy anew, as when commands have been learnt.
@@ -241,7 +252,8 @@ impl Monitor {
         let rules: Vec<_> =
             regime.policy.rules().iter().map(|rule| config::Rule::clone(rule)).collect();
         self.shared.keys.watch(Arc::new(Watchlist::new(regime.settings.groups.clone(), &rules)));
-        self.shared.pulse.set_threshold(regime.settings.stall_threshold);
+        let threshold = regime.settings.stall_threshold.as_micros() as u64;
+        self.shared.stall_threshold.store(threshold, Relaxed);
         self.regime.store(Arc::new(regime.clone()));
     }
 }

@@ -1,4 +1,4 @@
-//! The invalidation link: hears from the server which cached keys were changed around the proxy.
+//! The invalidation links: hear from each server which cached keys were changed around the proxy.
 //!
 //! The answer to a PING comes behind the reports of all earlier changes. So the cache is trusted
 //! only for a moment after each answered PING was sent, and a silent link stops it by itself.
@@ -8,8 +8,10 @@ use crate::{
     cache::Slot,
     detect::Micros,
     key::escape,
+    net::Stream,
     policy::Policy,
     resp::{Token, Tokens, encode_command},
+    topology::Node,
     upstream::Connection,
 };
 use bytes::{Buf, BytesMut};
@@ -17,7 +19,6 @@ use redis_protocol::resp2::types::OwnedFrame;
 use std::{convert::Infallible, io, sync::Arc, time::Duration};
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
-    net::TcpStream,
     sync::watch,
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
@@ -38,36 +39,48 @@ const MAX_KEY_BYTES: usize = 16 << 20;
 pub async fn run(monitor: Arc<Monitor>, mut policies: watch::Receiver<Arc<Policy>>) {
     loop {
         let policy = policies.borrow_and_update().clone();
-        stop(&monitor, None).await;
-        let prefixes = policy.cached_prefixes();
-        let keep_tracking = async {
-            loop {
-                let Err(error) = track(&monitor, policy.generation(), &prefixes).await;
-                stop(&monitor, Some(error.to_string())).await;
-                let is_denial = error.kind() == io::ErrorKind::PermissionDenied;
-                sleep(if is_denial { RETRY_AFTER_DENIAL } else { RETRY_AFTER_FAILURE }).await;
+        monitor.upstream.topology().nodes().for_each(|node| node.trust.end(None));
+        if monitor.shared.cache.usage().0 > 0 {
+            let monitor = monitor.clone();
+            // This thread has clients to serve.
+            let _ = tokio::task::spawn_blocking(move || monitor.shared.cache.clear()).await;
+        }
+        let links = monitor
+            .upstream
+            .for_each_node(|node| keep_tracking(monitor.clone(), node, policy.clone()));
+        // A node that has lost a slot, or its role, would answer the same read with a redirect.
+        let follow_slots = async {
+            let mut topologies = monitor.upstream.topologies();
+            while topologies.changed().await.is_ok() {
+                monitor.shared.cache.note_change(Slot::ALL);
             }
         };
         tokio::select! {
-            () = keep_tracking, if !prefixes.is_empty() => {}
+            _ = async { tokio::join!(links, follow_slots) }, if !policy.cached_prefixes().is_empty() => {}
             changed = policies.changed() => if changed.is_err() { return },
         }
     }
 }
 
-async fn stop(monitor: &Arc<Monitor>, trouble: Option<String>) {
-    monitor.shared.cache.stop_tracking(trouble);
-    if monitor.shared.cache.usage().0 > 0 {
-        let monitor = monitor.clone();
-        // This thread has clients to serve.
-        let _ = tokio::task::spawn_blocking(move || monitor.shared.cache.clear()).await;
+async fn keep_tracking(monitor: Arc<Monitor>, node: Arc<Node>, policy: Arc<Policy>) {
+    loop {
+        let Err(error) =
+            track(&monitor, &node, policy.generation(), &policy.cached_prefixes()).await;
+        node.trust.end(Some(error.to_string()));
+        let is_denial = error.kind() == io::ErrorKind::PermissionDenied;
+        sleep(if is_denial { RETRY_AFTER_DENIAL } else { RETRY_AFTER_FAILURE }).await;
     }
 }
 
-async fn track(monitor: &Monitor, policy: u64, prefixes: &[&str]) -> io::Result<Infallible> {
+async fn track(
+    monitor: &Monitor,
+    node: &Node,
+    policy: u64,
+    prefixes: &[&str],
+) -> io::Result<Infallible> {
     let (cache, clock) = (&monitor.shared.cache, monitor.clock);
     let silent = || io::Error::other(format!("no answer in {} s", GIVEN_UP_AFTER.as_secs()));
-    let opening = timeout(GIVEN_UP_AFTER, open(monitor, prefixes));
+    let opening = timeout(GIVEN_UP_AFTER, open(monitor, node, prefixes));
     let (mut stream, has_field_ttls) = opening.await.map_err(|_| silent())??;
     let (mut input, mut pinged, mut is_tracking) = (BytesMut::new(), None, false);
     let mut pings = interval(PING_EVERY);
@@ -95,9 +108,9 @@ async fn track(monitor: &Monitor, policy: u64, prefixes: &[&str]) -> io::Result<
                 Token::Line(b"_") => cache.note_change(Slot::ALL),
                 Token::Line(b"+PONG") if let Some(sent) = pinged.take() => {
                     if !std::mem::replace(&mut is_tracking, true) {
-                        cache.start_tracking(policy, has_field_ttls);
+                        cache.start_tracking(&node.trust, policy, has_field_ttls);
                     }
-                    cache.trust_until(sent + TRUSTED_FOR);
+                    node.trust.extend_to(sent + TRUSTED_FOR);
                 }
                 Token::Line([b'-', message @ ..]) => return Err(refusal(message)),
                 Token::Line(_) => {}
@@ -108,12 +121,8 @@ async fn track(monitor: &Monitor, policy: u64, prefixes: &[&str]) -> io::Result<
 }
 
 /// Returns the link, with the replies to its last commands still to come, and whether fields can expire.
-async fn open(monitor: &Monitor, prefixes: &[&str]) -> io::Result<(TcpStream, bool)> {
-    let mut connection =
-        Connection::new(monitor.upstream.connect().await.map_err(io::Error::other)?);
-    if let Some(login) = &monitor.upstream.address().login {
-        connection.log_in(login).await?;
-    }
+async fn open(monitor: &Monitor, node: &Node, prefixes: &[&str]) -> io::Result<(Stream, bool)> {
+    let mut connection = Connection::logged_in(&monitor.upstream, node).await?;
     let has_field_ttls = match connection.query(&["HPTTL"]).await? {
         OwnedFrame::Error(message) => !message.starts_with("ERR unknown command"),
         _ => true,
@@ -137,7 +146,7 @@ fn refusal(message: &[u8]) -> io::Error {
     let denied = |cause: &str| io::Error::new(io::ErrorKind::PermissionDenied, cause);
     match message.split(|byte| *byte == b' ').next() {
         Some(b"NOAUTH") => {
-            denied("the upstream address has no login; `respguard doctor` says what it needs")
+            denied("respguard has no login of its own; `respguard doctor` says what it needs")
         }
         Some(b"NOPERM") => denied("respguard's user needs +client|tracking and +ping"),
         Some(b"ERR") => denied(&escape(message)),

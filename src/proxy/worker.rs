@@ -3,22 +3,28 @@
 
 use super::{
     Monitor, accept,
+    door::{self, Arrival},
+    drain::Phase,
     pool::Pools,
-    relay::{self, Conduit},
+    ports::Ports,
+    relay::Conduit,
     tracking,
 };
-use crate::{detect::Tally, policy::Policy, session::Context};
+use crate::{
+    detect::{Connections, Tally},
+    net::{Parcel, Socket},
+    policy::Policy,
+    session::Context,
+};
 use slab::Slab;
 use std::{
     cell::{Cell, RefCell},
     io,
-    net::{IpAddr, TcpListener},
     rc::Rc,
     sync::{Arc, atomic::Ordering::Relaxed},
     task::{Poll, Waker},
 };
 use tokio::{
-    net::TcpStream,
     runtime::{Builder, LocalOptions},
     sync::{mpsc, oneshot, watch},
     task::spawn_local,
@@ -32,17 +38,8 @@ const READ_BYTES: usize = 128 << 10;
 /// and few clients gain little from a second thread.
 const CLIENTS_KEPT_TOGETHER: usize = 16;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Phase {
-    Serving,
-    /// Close each client when it is at rest.
-    Draining,
-    /// Take no more requests from anyone.
-    Closing,
-}
-
 enum Order {
-    Serve(std::net::TcpStream, IpAddr),
+    Serve(Parcel, Arrival),
     Swap(Box<Tally>, oneshot::Sender<Tally>),
     Adopt(Arc<Policy>, oneshot::Sender<()>),
     Enter(Phase),
@@ -58,16 +55,16 @@ pub struct Crew {
 
 impl Crew {
     /// Starts the threads. The first also accepts clients, and hears of changes to cached keys.
-    pub fn start(monitor: &Arc<Monitor>, listener: TcpListener) -> io::Result<Arc<Self>> {
+    pub fn start(monitor: &Arc<Monitor>, ports: &Arc<Ports>) -> io::Result<Arc<Self>> {
         let (senders, receivers): (_, Vec<_>) =
             monitor.loads.iter().map(|_| mpsc::unbounded_channel()).unzip();
         let crew = Arc::new(Self {
             workers: senders,
             adopted: watch::Sender::new(monitor.regime().policy.clone()),
         });
-        let mut listener = Some(listener);
+        let mut ports = Some(ports.clone());
         for (index, orders) in receivers.into_iter().enumerate() {
-            let (monitor, own_crew, listener) = (monitor.clone(), crew.clone(), listener.take());
+            let (monitor, own_crew, ports) = (monitor.clone(), crew.clone(), ports.take());
             let (report, started) = std::sync::mpsc::channel();
             let thread =
                 std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
@@ -75,9 +72,11 @@ impl Crew {
                         .enable_all()
                         .build_local(LocalOptions::default())
                     {
-                        Ok(runtime) => runtime.block_on(
-                            Worker::new(index, monitor, own_crew).run(listener, orders, report),
-                        ),
+                        Ok(runtime) => {
+                            let _ = report.send(Ok(()));
+                            runtime
+                                .block_on(Worker::new(index, monitor, own_crew).run(ports, orders))
+                        }
                         Err(error) => drop(report.send(Err(error))),
                     }
                 });
@@ -179,6 +178,26 @@ impl Worker {
         })
     }
 
+    pub fn count(&self, counter: impl FnOnce(&mut Connections) -> &mut u64) {
+        *counter(&mut self.tally.borrow_mut().traffic.connections) += 1;
+    }
+
+    fn wake_clients(&self) {
+        self.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
+    }
+
+    /// A client that is idle or blocked would not notice by itself that its node is retired.
+    async fn watch_for_retirements(self: Rc<Self>) {
+        let mut topologies = self.monitor.upstream.topologies();
+        let mut last = topologies.borrow_and_update().clone();
+        while topologies.changed().await.is_ok() {
+            let old = std::mem::replace(&mut last, topologies.borrow_and_update().clone());
+            if old.nodes().any(|node| node.is_retired()) {
+                self.wake_clients();
+            }
+        }
+    }
+
     /// Counts a client that could not be served, and returns what to tell it.
     pub fn turn_away(&self, cause: String) -> Vec<u8> {
         let reply = crate::resp::encode_error(&format!("ERR respguard: {cause}"));
@@ -189,21 +208,21 @@ impl Worker {
     }
 
     /// Keeps a new client while this worker has few, and otherwise gives it to the one with fewest.
-    pub fn assign(self: &Rc<Self>, client: TcpStream, address: IpAddr) {
+    pub fn assign(self: &Rc<Self>, client: Socket, arrival: Arrival) {
         let loads = &self.monitor.loads;
         let emptiest = (0..loads.len()).min_by_key(|index| loads[*index].load(Relaxed));
         let is_shared_out = loads[self.index].load(Relaxed) >= CLIENTS_KEPT_TOGETHER;
         let chosen = emptiest.filter(|_| is_shared_out).unwrap_or(self.index);
         if chosen == self.index {
             loads[chosen].fetch_add(1, Relaxed);
-            self.serve(Ok(client), address);
-        } else if let Ok(client) = client.into_std() {
+            self.serve(Ok(client), arrival);
+        } else if let Ok(client) = client.pack() {
             loads[chosen].fetch_add(1, Relaxed);
-            let _ = self.crew.workers[chosen].send(Order::Serve(client, address));
+            let _ = self.crew.workers[chosen].send(Order::Serve(client, arrival));
         }
     }
 
-    fn serve(self: &Rc<Self>, client: io::Result<TcpStream>, address: IpAddr) {
+    fn serve(self: &Rc<Self>, client: io::Result<Socket>, arrival: Arrival) {
         self.tally.borrow_mut().traffic.connections.opened += 1;
         let worker = self.clone();
         spawn_local(async move {
@@ -211,30 +230,24 @@ impl Worker {
             let task = worker.tasks.borrow_mut().insert(waker.clone());
             let seat = Seat { worker, task };
             if let Ok(client) = client {
-                relay::serve(&seat.worker, client, address, &waker).await;
+                door::serve(&seat.worker, client, arrival, &waker).await;
             }
         });
     }
 
     async fn run(
         self: Rc<Self>,
-        listener: Option<TcpListener>,
+        ports: Option<Arc<Ports>>,
         mut orders: mpsc::UnboundedReceiver<Order>,
-        started: std::sync::mpsc::Sender<io::Result<()>>,
     ) {
-        let acceptor = match listener.map(tokio::net::TcpListener::from_std).transpose() {
-            Ok(listener) => {
-                listener.map(|listener| spawn_local(accept::run(self.clone(), listener)))
-            }
-            Err(error) => return drop(started.send(Err(error))),
-        };
-        if acceptor.is_some() {
+        if let Some(ports) = ports {
+            spawn_local(accept::run(self.clone(), ports));
             spawn_local(tracking::run(self.monitor.clone(), self.crew.adopted.subscribe()));
         }
-        let _ = started.send(Ok(()));
+        spawn_local(self.clone().watch_for_retirements());
         while let Some(order) = orders.recv().await {
             match order {
-                Order::Serve(client, address) => self.serve(TcpStream::from_std(client), address),
+                Order::Serve(client, arrival) => self.serve(client.unpack(), arrival),
                 Order::Swap(clean, reply) => {
                     let _ = reply.send(self.tally.replace(*clean));
                     self.pools.forget_unused();
@@ -244,9 +257,8 @@ impl Worker {
                     let _ = reply.send(());
                 }
                 Order::Enter(phase) => {
-                    acceptor.iter().for_each(|acceptor| acceptor.abort());
                     self.phase.set(phase);
-                    self.tasks.borrow().iter().for_each(|(_, task)| task.wake_by_ref());
+                    self.wake_clients();
                 }
                 Order::Leave => return,
             }

@@ -24,6 +24,10 @@ pub fn clock(at: Timestamp) -> String {
     at.strftime(if at.date() == now.date() { "%H:%M:%S" } else { "%Y-%m-%d %H:%M:%S" }).to_string()
 }
 
+pub fn place(node: &str, slot: Option<u16>) -> Field {
+    ("Node", slot.map_or_else(|| node.into(), |slot| format!("{node}, slot {slot}")))
+}
+
 pub fn size(key: &BigKey, now: Timestamp) -> Vec<Field> {
     let key_type = key.key_type.map_or("key", |key_type| key_type.name());
     let level = match key.level {

@@ -6,18 +6,26 @@ use url::form_urlencoded;
 
 impl Names {
     pub fn hide_in_step(&self, step: &mut Step) {
-        let Step { overview, hot, big, families, callers, rules } = step;
-        let names = (hot.keys.iter_mut().map(|key| &mut key.key))
-            .chain(big.keys.iter_mut().chain(&mut big.hot).map(|key| &mut key.key))
-            .chain(big.replies.iter_mut().filter_map(|reply| reply.key.as_mut()))
-            .chain(
-                callers
-                    .callers
-                    .iter_mut()
-                    .flat_map(|caller| &mut caller.keys)
-                    .map(|key| &mut key.key),
-            );
-        names.for_each(|name| drop(self.hide(name)));
+        let Step { overview, hot, big, families, callers, rules, nodes } = step;
+        hot.keys.iter_mut().for_each(|key| self.hide_with_slot(&mut key.key, &mut key.slot));
+        big.keys
+            .iter_mut()
+            .chain(&mut big.hot)
+            .for_each(|key| self.hide_with_slot(&mut key.key, &mut key.slot));
+        for reply in &mut big.replies {
+            reply.key.iter_mut().for_each(|key| self.hide_with_slot(key, &mut reply.slot));
+        }
+        let of_callers = callers.callers.iter_mut().flat_map(|caller| &mut caller.keys);
+        of_callers.for_each(|key| drop(self.hide(&mut key.key)));
+        for node in nodes.iter_mut().flat_map(|report| &mut report.nodes) {
+            node.big_keys
+                .iter_mut()
+                .for_each(|key| self.hide_with_slot(&mut key.key, &mut key.slot));
+            for one in node.hot_keys.iter_mut().chain(&mut node.hash_tags) {
+                self.hide_with_slot(&mut one.key, &mut one.slot);
+                one.tag.take_if(|_| one.slot.is_none());
+            }
+        }
         families.patterns.iter_mut().for_each(|family| family.name = self.pattern(&family.name));
         let changed = rules.changes.iter_mut().filter_map(|change| change.rule.as_mut());
         rules.rules.iter_mut().chain(changed).for_each(|rule| self.hide_in_rule(rule));
@@ -26,6 +34,7 @@ impl Names {
 
     pub fn hide_in_stall(&self, stall: &mut Stall) {
         self.hide_in_text(&mut stall.key, &mut stall.explanation, &mut stall.advice);
+        stall.slot.take_if(|_| stall.key.as_ref().is_some_and(|key| self.is_stand_in(key)));
     }
 
     pub fn hide_in_alert(&self, alert: &mut Alert) {
@@ -84,6 +93,12 @@ impl Names {
         };
         *words = words.replace(&text::brief_key(&old, 0), &text::brief_key(new, 0));
         advice.iter_mut().for_each(|advice| advice.remedy = None);
+    }
+
+    fn hide_with_slot(&self, spelling: &mut String, slot: &mut Option<u16>) {
+        if self.hide(spelling).is_some() {
+            *slot = None;
+        }
     }
 
     /// Returns the old spelling, if it had to go.

@@ -38,6 +38,8 @@ pub struct StallsReport {
 pub struct Stall {
     pub at: Timestamp,
     pub duration_ms: u64,
+    pub node: Option<String>,
+    pub slot: Option<u16>,
     pub delayed_requests: u64,
     pub cause: Cause,
     pub evidence: Option<Evidence>,
@@ -159,6 +161,8 @@ pub struct Overview {
     pub instance: String,
     pub listen: String,
     pub upstream: UpstreamHealth,
+    #[serde(default)]
+    pub is_cluster: bool,
     pub clients: usize,
     pub traffic: Totals,
     #[serde(default)]

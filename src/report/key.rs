@@ -38,7 +38,7 @@ impl Facts<'_> {
         let entry = self.keys.get(key).or_else(unlisted).filter(|_| exists != Some(false));
 
         let timeline = &self.snapshot.timeline;
-        let top = timeline.top_of(WINDOW_SECONDS, Ranking::Requests, |hash| hash == key.hash);
+        let top = timeline.top_of(WINDOW_SECONDS, Ranking::Requests, 1, |row| row.hash == key.hash);
         let rows = timeline.window(MAX_WINDOW_SECONDS).flat_map(|second| &second.keys.rows);
         let also_in: BTreeSet<_> =
             rows.filter(|row| row.db != *db && *row.name == *bounded).map(|row| row.db).collect();
@@ -56,6 +56,8 @@ impl Facts<'_> {
             at: timestamp(self.now),
             key: self.key_name(&bounded),
             db: *db,
+            node: Some(self.node_of(&bounded)),
+            slot: self.slot_of(&bounded),
             exists,
             also_in: also_in.into_iter().collect(),
             paused_since: self.regime.book.paused_since,

@@ -13,6 +13,7 @@ mod key;
 mod layout;
 mod model;
 mod names;
+mod nodes;
 mod overview;
 mod preview;
 mod rules;
@@ -27,7 +28,8 @@ pub use incident::*;
 pub use layout::Table;
 pub use model::*;
 pub use names::{Names, Secret};
-pub use overview::Outlook;
+pub use nodes::{NodeLoad, NodesReport};
+pub use overview::{Outlook, ServerOutlook};
 pub use rules::Regime;
 pub use savings::Savings;
 pub use step::{Step, TOP};
@@ -42,6 +44,7 @@ use crate::{
     },
     key::escape,
     sketch::Weight,
+    topology::Topology,
 };
 use jiff::Timestamp;
 use std::sync::Arc;
@@ -66,7 +69,12 @@ pub struct Facts<'a> {
     pub cache: &'a Cache,
     pub snapshot: Arc<Snapshot>,
     pub outlook: Arc<Outlook>,
+    pub topology: Arc<Topology>,
+    /// Why some certificate or password files, as they are now, are not in use.
+    pub stale_files: Vec<String>,
     pub clients: usize,
+    /// What counts against `max_buffered`.
+    pub buffered: usize,
     pub started: Micros,
     pub now: Micros,
 }
@@ -94,7 +102,24 @@ fn rank<T>(rows: &mut Vec<T>, by: Ranking, limit: usize, weigh: impl Fn(&T) -> (
 
 impl Facts<'_> {
     pub fn hot(&self, window_seconds: usize, by: Ranking, limit: usize) -> HotReport {
-        let top = self.snapshot.timeline.top(window_seconds, by, limit);
+        self.hot_on(None, window_seconds, by, limit)
+    }
+
+    /// With a `shard`, only its keys.
+    pub fn hot_on(
+        &self,
+        shard: Option<&str>,
+        window_seconds: usize,
+        by: Ranking,
+        limit: usize,
+    ) -> HotReport {
+        let timeline = &self.snapshot.timeline;
+        let top = match shard {
+            Some(shard) => {
+                timeline.top_of(window_seconds, by, limit, |row| self.node_of(&row.name) == shard)
+            }
+            None => timeline.top(window_seconds, by, limit),
+        };
         let (seconds, total) = self.recent(window_seconds);
         HotReport {
             at: timestamp(self.now),
@@ -114,6 +139,8 @@ impl Facts<'_> {
         let replies = self.snapshot.big_replies.iter().take(limit).map(|reply| BigReply {
             command: self.catalog.get(reply.command).name.into(),
             key: reply.key.as_deref().map(|name| self.key_name(name)),
+            node: reply.key.as_deref().map(|name| self.node_of(name)),
+            slot: reply.key.as_deref().and_then(|name| self.slot_of(name)),
             keys: reply.keys,
             db: reply.db,
             bytes: reply.bytes,
@@ -122,10 +149,10 @@ impl Facts<'_> {
             at: timestamp(reply.at),
             client: self.client(&reply.caller),
         });
-        let traffic = self
-            .snapshot
-            .timeline
-            .top_of(STATUS_SECONDS, Ranking::Bytes, |hash| self.keys.may_hold(hash));
+        let traffic =
+            self.snapshot.timeline.top_of(STATUS_SECONDS, Ranking::Bytes, usize::MAX, |row| {
+                self.keys.may_hold(row.hash)
+            });
         let (rows, (seconds, _)) = (traffic.positions(), self.recent(STATUS_SECONDS));
         let describe = |entry: &KeyEntry| {
             let hash = self.keys.hasher().key(entry.key.db, &entry.key.name).hash;
@@ -167,7 +194,8 @@ impl Facts<'_> {
         BigKey {
             key: self.key_name(&entry.key.name),
             db: entry.key.db,
-            node: self.settings.upstream.to_string(),
+            node: self.node_of(&entry.key.name),
+            slot: self.slot_of(&entry.key.name),
             group: self.group_of(&entry.key.name),
             key_type: size.key_type,
             level: entry.level(),
@@ -212,7 +240,16 @@ impl Facts<'_> {
             instance: self.instance.into(),
             listen: self.settings.listen.to_string(),
             upstream: self.settings.upstream.to_string(),
-            upstream_error: upstream_health.err(),
+            upstream_error: upstream_health.err().or_else(|| self.cluster_failure()),
+            nodes: self
+                .topology
+                .members
+                .iter()
+                .filter(|member| member.node.is_followed)
+                .map(|member| member.node.place.to_string())
+                .collect(),
+            is_cluster: self.settings.upstream.is_cluster(),
+            warnings: self.warnings(),
             uptime_seconds: (self.now - self.started) / SECOND,
             threads: self.settings.threads,
             clients: self.clients,
@@ -272,7 +309,8 @@ impl Facts<'_> {
             group: self.group_of(&row.name),
             level: self.keys.read(row.hash, KeyEntry::level).flatten(),
             db: row.db,
-            node: self.settings.upstream.to_string(),
+            node: self.node_of(&row.name),
+            slot: self.slot_of(&row.name),
             requests: row.usage.requests,
             error: row.error.requests,
             reads: row.usage.requests - row.usage.writes,

@@ -55,6 +55,8 @@ pub struct HotKey {
     pub key: String,
     pub db: u32,
     pub node: String,
+    /// Only in a Cluster.
+    pub slot: Option<u16>,
     pub group: Option<Group>,
     pub level: Option<Level>,
     pub requests: u64,
@@ -94,6 +96,8 @@ pub struct BigKey {
     pub key: String,
     pub db: u32,
     pub node: String,
+    /// Only in a Cluster.
+    pub slot: Option<u16>,
     pub group: Option<Group>,
     #[serde(rename = "type")]
     pub key_type: Option<KeyType>,
@@ -138,6 +142,8 @@ pub struct BigReply {
     pub key: Option<String>,
     pub keys: u32,
     pub db: u32,
+    pub node: Option<String>,
+    pub slot: Option<u16>,
     pub bytes: u64,
     pub elements: u64,
     pub count: u64,
@@ -150,6 +156,8 @@ pub struct KeyReport {
     pub at: Timestamp,
     pub key: String,
     pub db: u32,
+    pub node: Option<String>,
+    pub slot: Option<u16>,
     pub exists: Option<bool>,
     /// The other databases in which a key of this name was used lately.
     pub also_in: Vec<u32>,
@@ -356,6 +364,14 @@ pub struct Status {
     pub listen: String,
     pub upstream: String,
     pub upstream_error: Option<String>,
+    /// A Cluster's nodes, or Sentinel's primary.
+    #[serde(default)]
+    pub nodes: Vec<String>,
+    #[serde(default)]
+    pub is_cluster: bool,
+    /// What is wrong with the way that it is deployed.
+    #[serde(default)]
+    pub warnings: Vec<String>,
     pub uptime_seconds: u64,
     pub threads: usize,
     pub clients: usize,

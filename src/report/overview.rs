@@ -5,8 +5,10 @@ use super::{
     Overview, STATUS_SECONDS, Silence, Stall, Totals, UpstreamHealth, text, timestamp,
 };
 use crate::{
+    config::{Settings, Shape, UpstreamAddress},
     detect::{CommandStats, Micros, ProbeState, SECOND},
-    stall::{Cause, Checkup},
+    stall::{Cause, Checkup, Info},
+    topology::Member,
 };
 use std::{cmp::Reverse, collections::VecDeque, sync::Arc};
 
@@ -17,8 +19,8 @@ const NOTES_SHOWN: usize = 20;
 /// What the lookout knows beyond the traffic. Cheap to clone, so that readers can have a snapshot.
 #[derive(Clone, Default)]
 pub struct Outlook {
-    pub checkup: Arc<Checkup>,
-    /// The server's memory over the last hour, the oldest first.
+    pub servers: Vec<ServerOutlook>,
+    /// The memory of all primaries over the last hour, the oldest first.
     pub memory: VecDeque<(Micros, u64)>,
     /// The latest, the newest first.
     pub stalls: VecDeque<Arc<Stall>>,
@@ -31,6 +33,14 @@ pub struct Outlook {
     pub history: HistoryStatus,
 }
 
+#[derive(Clone)]
+pub struct ServerOutlook {
+    pub member: Member,
+    pub checkup: Arc<Checkup>,
+    /// Over the last hour, the oldest first.
+    pub memory: VecDeque<(Micros, u64)>,
+}
+
 impl Outlook {
     /// How many of the latest stalls are at hand without the history.
     pub const STALLS_KEPT: usize = 200;
@@ -39,7 +49,18 @@ impl Outlook {
         self.alerts.iter().map(Arc::as_ref).filter(|alert| alert.resolved_at.is_none())
     }
 
-    /// The server's memory as it was last known at `moment`, if that was lately.
+    /// The servers that some keys cannot be written without.
+    pub fn needed(&self) -> impl Iterator<Item = &ServerOutlook> {
+        self.servers.iter().filter(|server| server.member.is_needed())
+    }
+
+    /// A figure of all those together, if each has given it.
+    pub fn sum_of(&self, figure: impl Fn(&Info) -> Option<u64>) -> Option<u64> {
+        self.needed().next()?;
+        self.needed().map(|server| figure(server.checkup.info.as_ref()?)).sum()
+    }
+
+    /// The memory as it was last known at `moment`, if that was lately.
     pub(super) fn memory_at(&self, moment: Micros) -> Option<u64> {
         let known = self.memory.partition_point(|(at, _)| *at <= moment).checked_sub(1)?;
         Some(self.memory[known]).filter(|(at, _)| moment < at + 15 * SECOND).map(|(_, bytes)| bytes)
@@ -59,6 +80,7 @@ impl Facts<'_> {
             instance: self.instance.into(),
             listen: self.settings.listen.to_string(),
             upstream: self.upstream_health(),
+            is_cluster: self.settings.upstream.is_cluster(),
             clients: self.clients,
             traffic: self.totals(seconds, &total, self.now),
             savings: self.savings(window_seconds),
@@ -108,24 +130,84 @@ impl Facts<'_> {
     }
 
     pub fn upstream_health(&self) -> UpstreamHealth {
-        let checkup = &self.outlook.checkup;
-        let info = checkup.info.as_ref().filter(|_| self.probing.state != ProbeState::Off);
+        let (outlook, error) = (&self.outlook, self.upstream_failure());
+        let checkups = || outlook.needed().map(|server| &server.checkup);
+        let is_known = self.probing.state != ProbeState::Off
+            && checkups().all(|checkup| checkup.info.is_some());
+        let info = checkups().find_map(|checkup| checkup.info.as_ref()).filter(|_| is_known);
         let unknown = match self.probing.state {
             ProbeState::Off => "probe_rate is 0, so respguard asks Redis nothing",
-            _ if checkup.failure.is_some() => "Redis does not answer",
-            _ if checkup.at == 0 => "Redis has not been asked yet",
+            _ if error.is_some() => "Redis does not answer",
+            _ if outlook.servers.is_empty() || checkups().any(|checkup| checkup.at == 0) => {
+                "Redis has not been asked yet"
+            }
             ProbeState::NeedsLogin => "respguard has no login for Redis",
             _ => "respguard's login may not run INFO",
         };
         UpstreamHealth {
             address: self.settings.upstream.to_string(),
-            error: checkup.failure.clone(),
+            error,
             server: info.map(|info| info.server.clone()),
-            memory: info.map(|info| info.memory),
-            max_memory: info.and_then(|info| info.max_memory),
+            memory: info.and_then(|_| outlook.sum_of(|info| Some(info.memory))),
+            max_memory: info.and_then(|_| outlook.sum_of(|info| info.max_memory)),
             policy: info.map(|info| info.policy.clone()),
             unknown: info.is_none().then(|| unknown.into()),
         }
+    }
+
+    /// Why some keys, or all, cannot be reached.
+    pub fn upstream_failure(&self) -> Option<String> {
+        if self.topology.members.is_empty() {
+            return self.topology.trouble.clone();
+        }
+        self.cluster_failure()
+            .or_else(|| self.outlook.needed().find_map(|server| server.checkup.failure.clone()))
+    }
+
+    pub(super) fn cluster_failure(&self) -> Option<String> {
+        let mut primaries = self.outlook.needed().filter(|server| server.member.listing.is_some());
+        primaries.find_map(|server| {
+            Some(format!("node {}: {}", server.member.node.place, server.checkup.failure.as_ref()?))
+        })
+    }
+
+    /// What is wrong with the way that the proxy is deployed.
+    pub fn warnings(&self) -> Vec<String> {
+        let (Settings { upstream, dialing, listening, .. }, topology) =
+            (self.settings, &self.topology);
+        let is_node =
+            self.outlook.servers.iter().any(|server| {
+                server.checkup.info.as_ref().is_some_and(|info| info.mode == "cluster")
+            });
+        let as_cluster = UpstreamAddress {
+            shape: Shape::Cluster { seeds: upstream.hosts().into() },
+            ..upstream.clone()
+        };
+        let sent_away = self.snapshot.traffic.connections.sent_away;
+        let bypass = match upstream.is_single() {
+            true if is_node => Some(format!(
+                "{upstream} is a node of a Cluster, so clients will go to the nodes directly, around every rule. Use --upstream {as_cluster}"
+            )),
+            true if sent_away > 0 => Some(format!(
+                "{upstream} has redirected clients to other servers, around every rule. For a Cluster use --upstream {as_cluster}, and for a replica name its primary"
+            )),
+            _ => None,
+        };
+        let stale =
+            topology.trouble.as_ref().filter(|_| !upstream.is_single()).map(
+                |trouble| match topology.members.len() {
+                    0 => format!("No client can be served: {trouble}"),
+                    _ => format!("The nodes may be out of date: {trouble}"),
+                },
+            );
+        let open = (dialing.share_cert_login == Some(true) && listening.tls_client_ca.is_none())
+.then(|| "Whoever can connect is logged in by --upstream-cert. To admit only your apps, give --tls-client-ca".into());
+        let insecure = (dialing.upstream_insecure == Some(true)).then(|| {
+            "The upstream's certificate is not checked, because of --upstream-insecure".into()
+        });
+        let files =
+            self.stale_files.iter().map(|cause| format!("A changed file is NOT in force: {cause}"));
+        [bypass, stale, open, insecure].into_iter().flatten().chain(files).collect()
     }
 
     fn attention(&self) -> Vec<Note> {
@@ -176,6 +258,7 @@ impl Facts<'_> {
         let cache = self.cache_trouble().map(|trouble| format!("Despite a cache rule, {trouble}."));
         rules
             .into_iter()
+            .chain(self.warnings())
             .chain(cache)
             .chain(history)
             .chain(targets)

@@ -58,8 +58,17 @@ impl Facts<'_> {
     /// What keeps cache rules from doing their work.
     pub fn cache_trouble(&self) -> Option<String> {
         self.regime.policy.caches().then_some(())?;
-        if let Some(cause) = self.cache.trouble() {
-            return Some(format!("nothing is cached, as the invalidation link is down: {cause}"));
+        if let Some((node, cause)) =
+            self.topology.nodes().find_map(|node| Some((node, node.trust.trouble()?)))
+        {
+            let from = if self.settings.upstream.is_cluster() {
+                format!(" from {}", node.place)
+            } else {
+                String::new()
+            };
+            return Some(format!(
+                "nothing is cached{from}, as the invalidation link is down: {cause}"
+            ));
         }
         Some(match self.cache.obstacle(self.now)? {
             Obstacle::Forbidden => {

@@ -4,10 +4,11 @@ use super::{DirectClient, Facts, Stall, precise_timestamp, text};
 use crate::{
     key::escape,
     stall::{self, Cause, Evidence},
+    topology::Node,
 };
 
 impl Facts<'_> {
-    pub fn stall(&self, stall: &stall::Stall) -> Stall {
+    pub fn stall(&self, stall: &stall::Stall, node: &Node) -> Stall {
         let verdict = &stall.verdict;
         let key = verdict.key.as_ref();
         let direct_client = verdict.outsider.as_ref().map(|(address, name)| DirectClient {
@@ -17,6 +18,8 @@ impl Facts<'_> {
         let mut described = Stall {
             at: precise_timestamp(stall.began),
             duration_ms: (stall.duration + 500) / 1000,
+            node: Some(node.place.to_string()),
+            slot: key.filter(|_| !verdict.is_key_cut).and_then(|key| self.slot_of(&key.name)),
             delayed_requests: stall.delayed_requests,
             cause: verdict.cause,
             evidence: verdict.evidence,
@@ -33,16 +36,21 @@ impl Facts<'_> {
             explanation: String::new(),
             advice: self.stall_advice(stall),
         };
-        described.explanation = explain(&described, stall.had_slow_log);
+        let server = if self.settings.upstream.is_cluster() {
+            format!("Node {}", node.place)
+        } else {
+            "Redis".into()
+        };
+        described.explanation = explain(&described, &server, stall.had_slow_log);
         described
     }
 }
 
-fn explain(stall: &Stall, had_slow_log: bool) -> String {
+fn explain(stall: &Stall, server: &str, had_slow_log: bool) -> String {
     let key = stall.key.as_ref().map(|key| text::brief_key(key, stall.db.unwrap_or(0)));
     let deed =
         [stall.command.clone(), key.clone()].into_iter().flatten().collect::<Vec<_>>().join(" ");
-    let stalled = format!("Redis stalled for {}", text::millis(stall.duration_ms));
+    let stalled = format!("{server} stalled for {}", text::millis(stall.duration_ms));
     let outsider = stall.direct_client.as_ref().map(text::direct_client).unwrap_or_default();
     let likely = if stall.evidence == Some(Evidence::Traffic) { "probably " } else { "" };
     let account = match stall.cause {

@@ -1,8 +1,8 @@
 //! One stretch of the past, as every view showed it. The history is a series of these.
 
 use super::{
-    BigReport, CallersReport, Facts, FamiliesReport, HotReport, KeyPoint, KeyReport, Overview,
-    RulesReport, rank,
+    BigReport, CallersReport, Facts, FamiliesReport, HotReport, KeyPoint, KeyReport, NodesReport,
+    Overview, RulesReport, rank,
 };
 use crate::{command::KeyType, detect::Ranking};
 use serde::{Deserialize, Serialize};
@@ -26,6 +26,8 @@ pub struct Step {
     pub families: FamiliesReport,
     pub callers: CallersReport,
     pub rules: RulesReport,
+    /// Older steps lack it.
+    pub nodes: Option<NodesReport>,
 }
 
 impl Facts<'_> {
@@ -61,6 +63,7 @@ impl Facts<'_> {
             big,
             families: self.families(seconds, Ranking::Requests, TOP),
             callers: self.callers(seconds, Ranking::Requests, TOP),
+            nodes: Some(self.nodes(seconds, Ranking::Requests)),
             rules,
         }
     }
@@ -78,8 +81,15 @@ impl Facts<'_> {
                 .flat_map(|hits| &hits.hit_keys)
                 .any(|hit| hit.db == db && hit.key == key)
         };
+        let place = traffic
+            .as_ref()
+            .map(|hot| (hot.node.clone(), hot.slot))
+            .or(size.as_ref().map(|big| (big.node.clone(), big.slot)));
+        let (node, slot) = place.unzip();
         KeyReport {
             at: step.hot.at,
+            node,
+            slot: slot.flatten(),
             key: key.into(),
             db,
             exists: None,
@@ -118,15 +128,20 @@ impl Step {
 }
 
 impl HotReport {
-    pub fn ranked(mut self, by: Ranking, limit: usize) -> Self {
+    pub fn ranked(mut self, shard: Option<&str>, by: Ranking, limit: usize) -> Self {
+        self.keys.retain(|key| shard.is_none_or(|shard| key.node == shard));
         rank(&mut self.keys, by, limit.min(TOP), |key| (key.requests, key.bytes()));
         Self { by, ..self }
     }
 }
 
 impl BigReport {
-    pub fn limited(mut self, key_type: Option<KeyType>, limit: usize) -> Self {
+    pub fn limited(mut self, shard: Option<&str>, key_type: Option<KeyType>, limit: usize) -> Self {
         self.keys.retain(|key| key_type.is_none() || key.key_type == key_type);
+        let is_there = |node: &str| shard.is_none_or(|shard| node == shard);
+        self.keys.retain(|key| is_there(&key.node));
+        self.hot.retain(|key| is_there(&key.node));
+        self.replies.retain(|reply| is_there(reply.node.as_deref().unwrap_or_default()));
         self.keys.truncate(limit);
         self.hot.truncate(limit);
         self.replies.truncate(limit);

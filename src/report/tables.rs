@@ -1,13 +1,14 @@
 //! The rows and columns of each table, for the command line and for `top` to lay out.
 
 use super::{
-    BigKey, BigReport, CallersReport, Family, HotKey, HotReport, Preview, PreviewKey, Rule, Stall,
-    detail,
+    BigKey, BigReport, CallersReport, Family, HotKey, HotReport, NodeLoad, NodesReport, Preview,
+    PreviewKey, Rule, Stall, detail,
     layout::{Style, Table, column},
     text::{self, UNKNOWN},
 };
 use crate::{
     detect::Ranking,
+    sketch::Weight,
     stall::{Cause, Evidence},
 };
 use jiff::Timestamp;
@@ -81,6 +82,75 @@ pub fn hot(report: &HotReport, groups: &[Vec<&HotKey>]) -> Table {
         column("TOP CALLER", Style::Text, 0),
     ];
     Table { columns, rows: groups.iter().map(row).collect() }
+        .with_places(groups.iter().map(|group| (&*group[0].node, group[0].slot)))
+}
+
+impl Table {
+    /// Adds each key's node and slot, if they are in a Cluster.
+    fn with_places<'a>(
+        mut self,
+        places: impl Iterator<Item = (&'a str, Option<u16>)> + Clone,
+    ) -> Self {
+        let first = places.clone().next().map(|(node, _)| node);
+        if places.clone().any(|(node, slot)| slot.is_some() || Some(node) != first) {
+            self.columns.extend([column("NODE", Style::Text, 1), column("SLOT", Style::Number, 5)]);
+            for (row, (node, slot)) in self.rows.iter_mut().zip(places) {
+                row.extend(or_unknown([Some(node.into()), slot.map(|slot| slot.to_string())]));
+            }
+        }
+        self
+    }
+}
+
+pub fn nodes(report: &NodesReport) -> Table {
+    let per_second = |count: u64| count as f64 / report.seconds.max(1) as f64;
+    let row = |node: &NodeLoad| {
+        let is_primary = node.node == node.shard;
+        let contributors = node.hot_keys.iter().chain(&node.hash_tags);
+        let top = contributors
+            .min_by_key(|one| report.by.order(Weight { requests: one.requests, bytes: one.bytes }));
+        let biggest = node.big_keys.first().map(|key| {
+            format!(
+                "{} {}",
+                key.key,
+                key.bytes.map(|bytes| text::bytes(bytes as f64)).unwrap_or_default()
+            )
+        });
+        or_unknown([
+            Some(format!("{}{}", if is_primary { "" } else { "  " }, node.node)),
+            Some(format!(
+                "{}{}",
+                if is_primary { "primary" } else { "replica" },
+                if node.error.is_some() { " DOWN" } else { "" }
+            )),
+            node.port.map(|port| port.to_string()),
+            node.slots.filter(|_| is_primary).map(|slots| text::count(slots as u64)),
+            Some(text::count(node.clients as u64)),
+            Some(text::rate(per_second(node.requests))),
+            Some(match report.by {
+                Ranking::Requests => text::percent(node.requests, report.requests),
+                Ranking::Bytes => text::percent(node.bytes, report.bytes),
+            }),
+            Some(text::bytes(per_second(node.bytes))),
+            node.memory.map(|memory| text::bytes(memory as f64)),
+            top.map(|top| top.label()),
+            biggest,
+        ])
+    };
+    let columns = vec![
+        column("NODE", Style::Word, 0),
+        column("ROLE", Style::Word, 0),
+        column("OUR PORT", Style::Number, 4),
+        column("SLOTS", Style::Number, 5),
+        column("CLIENTS", Style::Number, 6),
+        column("REQ/S", Style::Number, 0),
+        column("SHARE", Style::Number, 0),
+        column("BYTES/S", Style::Number, 2),
+        column("MEMORY", Style::Number, 1),
+        column("HOTTEST", Style::Text, 0),
+        column("BIGGEST", Style::Text, 3),
+    ];
+    Table { columns, rows: report.nodes.iter().map(row).collect() }
 }
 
 pub fn big<'a>(keys: impl IntoIterator<Item = &'a BigKey>, now: Timestamp) -> Table {
@@ -120,7 +190,9 @@ pub fn big<'a>(keys: impl IntoIterator<Item = &'a BigKey>, now: Timestamp) -> Ta
         column("LAST USE", Style::Word, 9),
         column("BY", Style::Text, 0),
     ];
-    Table { columns, rows: keys.into_iter().map(row).collect() }
+    let keys = Vec::from_iter(keys);
+    Table { columns, rows: keys.iter().copied().map(row).collect() }
+        .with_places(keys.iter().map(|key| (&*key.node, key.slot)))
 }
 
 pub fn hot_and_big(keys: &[BigKey]) -> Table {
@@ -224,7 +296,10 @@ pub fn stalls(stalls: &[Stall]) -> Table {
         column("KEY", Style::Text, 0),
         column("BY", Style::Text, 0),
     ];
-    Table { columns, rows: rows.collect() }
+
+    Table { columns, rows: rows.collect() }.with_places(
+        stalls.iter().map(|stall| (stall.node.as_deref().unwrap_or(UNKNOWN), stall.slot)),
+    )
 }
 
 pub fn preview(preview: &Preview) -> Table {

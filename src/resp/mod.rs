@@ -7,10 +7,13 @@ mod flat;
 mod inline;
 mod reply;
 mod request;
+mod value;
 
 pub use flat::{Token, Tokens};
 pub use reply::{Kind, Look, MAX_REPLY_TEXT, Reply, ReplyFramer, ReplyStep};
 pub use request::{Arg, Begin, MAX_TEXT, Malformed, RequestFramer};
+
+pub use value::Value;
 
 use redis_protocol::resp2::{encode::encode_borrowed, types::BorrowedFrame};
 

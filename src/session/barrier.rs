@@ -45,6 +45,11 @@ impl Barrier {
         self.inquest.as_ref().is_some_and(|inquest| inquest.is_stranger)
     }
 
+    #[inline]
+    pub fn backlog_len(&self) -> usize {
+        self.backlog.as_ref().map_or(0, BytesMut::len)
+    }
+
     #[inline(always)]
     pub fn is_up(&self) -> bool {
         self.backlog.is_some()
@@ -82,6 +87,10 @@ impl Session {
                 Some(Control::Auth) => self.clear_login(cx),
                 Some(Control::Hello) if self.fifo.open_args().has("AUTH") => self.clear_login(cx),
                 Some(Control::Multi) => self.clear_transaction(gate, cx),
+                Some(control @ (Control::Client | Control::Cluster)) => {
+                    self.keep_addresses_in(control, gate, cx);
+                    true
+                }
                 None if self.doubts_durability(spec) => self.clear_wait(gate, cx),
                 None if let Some(repeats) = spec.repeats
                     && cx.policy.caches() =>

@@ -119,7 +119,7 @@ impl Session {
         cx: &Context,
     ) -> Lookup {
         let name_every = match repeats {
-            Repeats::WhileAllFieldsLive { name_every } if cx.shared.cache.has_field_ttls() => {
+            Repeats::WhileAllFieldsLive { name_every } if self.node.trust.has_field_ttls() => {
                 let Some(every) = name_every else { return Lookup::Pass };
                 Some(every.into())
             }
@@ -131,9 +131,10 @@ impl Session {
         }
         let request = gate.message(&mut self.to_upstream);
         let is_usual = request.starts_with(b"*") && request.len() <= MAX_REQUEST_BYTES;
-        match (self.mirror.identity(), self.fifo.open_args().keys().next()) {
+        match (self.mirror.identity(self.node.id), self.fifo.open_args().keys().next()) {
             (Some(identity), Some(key)) if is_usual => {
-                let read = Read { identity, key, request, limit, name_every };
+                let read =
+                    Read { identity, trust: &self.node.trust, key, request, limit, name_every };
                 cx.shared.cache.look_up(&read, cx.policy.generation(), cx.now)
             }
             _ => Lookup::Pass,
@@ -183,7 +184,7 @@ impl Session {
         let key = words.next().unwrap_or_default();
         self.ask(Question::Ttl, &[b"PTTL", key], None, cx);
         let fields: Vec<_> = match repeats {
-            Repeats::WhileNamedFieldsLive if cx.shared.cache.has_field_ttls() => words.collect(),
+            Repeats::WhileNamedFieldsLive if self.node.trust.has_field_ttls() => words.collect(),
             _ => fill.expected_fields().collect(),
         };
         if !fields.is_empty() {

@@ -134,7 +134,7 @@ impl Call {
         match spec.control {
             Some(Control::Auth) => self.count != 3 || index > 0,
             Some(Control::Hello) => index >= 2 && is_option(earlier.word(index - 2), "AUTH"),
-            Some(Control::Acl | Control::Script) => index > 0,
+            Some(Control::Acl | Control::Script | Control::Cluster) => index > 0,
             _ => false,
         }
     }

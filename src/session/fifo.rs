@@ -263,9 +263,9 @@ impl Fifo {
         self.entries.as_slices().0.iter().take(IDLE_ENTRIES * 4).map(|entry| entry.hash)
     }
 
-    /// Removes plain requests from the front for as long as `answer` deals with them.
+    /// Removes plain requests from the front for as long as `answer` deals with them, and counts them.
     #[inline(always)]
-    pub fn pop_plain_while(&mut self, mut answer: impl FnMut(&Entry, Args) -> bool) {
+    pub fn pop_plain_while(&mut self, mut answer: impl FnMut(&Entry, Args) -> bool) -> usize {
         let mut records = &self.records[self.head..];
         let mut answered = 0;
         for entry in self.entries.as_slices().0 {
@@ -277,6 +277,7 @@ impl Fifo {
         }
         self.head = self.records.len() - records.len();
         self.entries.drain(..answered);
+        answered
     }
 
     /// Hands every entry to `visit`, and removes it.
@@ -305,7 +306,7 @@ impl Fifo {
     }
 
     #[inline(always)]
-    fn bytes(&self) -> usize {
+    pub fn bytes(&self) -> usize {
         self.entries.len() * size_of::<Entry>() + (self.open - self.head)
     }
 }

@@ -6,7 +6,7 @@ use super::{
     subscriptions::Subscriptions,
 };
 use crate::{
-    command::{Args, Control, Identity},
+    command::{Args, Control, Identity, NodeId},
     detect::{Caller, CallerIndex, Observer, Tally},
     policy::{Policy, RuleSet},
     resp::is_option,
@@ -71,9 +71,9 @@ impl Mirror {
 
     /// Who the client is to the server, if another connection could be just the same.
     #[inline]
-    pub fn identity(&self) -> Option<Identity> {
+    pub fn identity(&self, node: NodeId) -> Option<Identity> {
         let is_ordinary = self.logged_in && !self.in_transaction() && !self.subscriptions.any();
-        if is_ordinary { self.standing.identity(self.db, self.resp3) } else { None }
+        if is_ordinary { self.standing.identity(node, self.db, self.resp3) } else { None }
     }
 
     #[inline(always)]

@@ -4,6 +4,7 @@
 //! copy. Requests are paired with replies through a FIFO. Where pairing cannot be kept up, the
 //! session turns *opaque*: replies are relayed unread, and requests are still counted and guarded.
 
+mod addresses;
 mod assessment;
 mod barrier;
 mod caching;
@@ -34,20 +35,26 @@ use crate::{
     budget::Budget,
     cache::Cache,
     command::Catalog,
-    detect::{Caller, Inquiries, KeyTable, Micros, Pulse, Tally},
+    config::DEFAULT_STALL_THRESHOLD,
+    detect::{Caller, Inquiries, KeyTable, Micros, Tally},
     key::KeyHasher,
     policy::{Policy, Rates},
     resp::RequestFramer,
+    topology::Node,
 };
 use bytes::BytesMut;
-use std::{net::IpAddr, sync::atomic::AtomicU64};
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::AtomicU64},
+};
 
 /// What all sessions of a proxy have in common.
 pub struct Shared {
     pub catalog: Catalog,
     pub keys: KeyTable,
     pub inquiries: Inquiries,
-    pub pulse: Pulse,
+    /// The shortest silence that is worth a note.
+    pub stall_threshold: AtomicU64,
     pub cache: Cache,
     /// Connections are pooled, so clients' passwords are needed to open them.
     keeps_passwords: bool,
@@ -68,7 +75,7 @@ impl Shared {
             keeps_passwords: is_pooled,
             keys: KeyTable::new(hasher),
             inquiries,
-            pulse: Pulse::default(),
+            stall_threshold: AtomicU64::new(DEFAULT_STALL_THRESHOLD.as_micros() as Micros),
             rates: Rates::default(),
             acl_changes: AtomicU64::new(0),
             paused_until: AtomicU64::new(0),
@@ -106,6 +113,7 @@ enum Intake {
 }
 
 pub struct Session {
+    node: Arc<Node>,
     pairing: Pairing,
     intake: Intake,
     framer: RequestFramer,
@@ -121,6 +129,7 @@ pub struct Session {
     fifo: fifo::Fifo,
     mirror: mirror::Mirror,
     replies: replies::Replies,
+    addresses: addresses::Addresses,
     /// When the upstream was last heard on this connection, or listened to again.
     heard: Micros,
     to_upstream: lane::Lane,
@@ -128,8 +137,10 @@ pub struct Session {
 }
 
 impl Session {
-    pub fn new(client: IpAddr) -> Self {
+    pub fn new(client: IpAddr, node: Arc<Node>) -> Self {
         Self {
+            node,
+            addresses: addresses::Addresses::default(),
             pairing: Pairing::Paired,
             intake: Intake::Framed,
             framer: RequestFramer::default(),
@@ -149,11 +160,31 @@ impl Session {
         }
     }
 
+    #[inline(always)]
+    pub fn node(&self) -> &Arc<Node> {
+        &self.node
+    }
+
+    /// The memory that its buffers take.
+    #[inline]
+    pub fn buffered_bytes(&self) -> usize {
+        let lanes =
+            [&self.to_upstream, &self.to_client].map(|lane| lane.ready.len() + lane.held.len());
+        lanes[0]
+            + lanes[1]
+            + self.barrier.backlog_len()
+            + self.fifo.bytes()
+            + self.replies.queued_bytes()
+    }
+
     /// Takes bytes from the client. Returns bytes to send upstream at once; whatever of them
     /// cannot be sent belongs in [`Self::upstream_outbox`], which is empty if any are returned.
     pub fn client_sent<'a>(&mut self, input: &'a [u8], cx: &mut Context) -> &'a [u8] {
         cx.tally.traffic.connections.bytes_in += input.len() as u64;
         self.mirror.enrol(cx.tally);
+        if self.node.is_followed {
+            cx.tally.traffic.node(self.node.id).bytes += input.len() as u64;
+        }
         let mut output = self.admit(input, cx);
         if self.barrier.is_up() {
             // Whatever the barrier lets go below must come after this.
@@ -169,6 +200,11 @@ impl Session {
         cx.tally.traffic.connections.bytes_out += input.len() as u64;
         self.mirror.enrol(cx.tally);
         let mut output = self.read_replies(input, cx);
+        if self.node.is_followed {
+            let load = cx.tally.traffic.node(self.node.id);
+            load.requests += self.replies.take_count();
+            load.bytes += input.len() as u64;
+        }
         self.end_answered_leases(cx);
         if self.barrier.is_up() {
             // Whatever is answered locally below must come after this.
@@ -263,6 +299,26 @@ impl Session {
         let is_reading = self.intake == Intake::Framed && !self.framer.is_between_requests();
         let is_busy = self.barrier.is_up() || !self.fifo.is_empty() || self.mirror.in_transaction();
         !is_reading && !is_busy
+    }
+
+    /// Whether the server may send it something at any time, which is lost while it reconnects.
+    pub fn is_listening(&self) -> bool {
+        self.mirror.subscriptions.any()
+            || self.mirror.may_get_pushes
+            || self.pairing != Pairing::Paired
+    }
+
+    /// Whether an error of our own would come at a point where the client can read it.
+    pub fn may_be_told(&self) -> bool {
+        self.pairing == Pairing::Paired
+            && self.fifo.is_empty()
+            && self.to_client.ready.is_empty()
+            && !self.is_amid_value()
+    }
+
+    /// Whether the upstream has said anything yet.
+    pub fn was_answered(&self) -> bool {
+        self.heard > 0
     }
 
     /// Sends the local replies that are due. A request may have been waiting for just those.

@@ -15,7 +15,9 @@ use crate::{
 
 #[derive(Default)]
 pub struct Replies {
-    framer: ReplyFramer,
+    pub framer: ReplyFramer,
+    /// How many requests have been answered since this was last taken.
+    count: u64,
     /// What is wanted of the value being read, and whether it is kept from the client until whole.
     look: Look,
     is_held: bool,
@@ -36,6 +38,15 @@ impl Replies {
 
     pub fn is_between_values(&self) -> bool {
         self.framer.is_between_values()
+    }
+
+    pub fn take_count(&mut self) -> u64 {
+        std::mem::take(&mut self.count)
+    }
+
+    #[inline]
+    pub fn queued_bytes(&self) -> usize {
+        self.queued.bytes()
     }
 
     pub fn queued(&self) -> impl Iterator<Item = &Entry> {
@@ -81,6 +92,9 @@ impl Session {
                     continue;
                 }
                 self.choose_look(input[gate.at]);
+                if self.node.is_followed {
+                    self.expect_addresses(input[gate.at]);
+                }
             }
             let start = gate.at;
             let step = self.replies.framer.next(input, &mut gate.at, self.replies.look);
@@ -92,6 +106,9 @@ impl Session {
             }
             match step {
                 ReplyStep::Value(reply) => {
+                    if reply.kind == Kind::Error || self.addresses.expected.is_some() {
+                        self.mark_addresses(&reply, &mut gate, cx);
+                    }
                     self.take_value(&reply, &mut gate, cx);
                     self.after_reply(&mut gate, cx);
                 }
@@ -99,13 +116,19 @@ impl Session {
                 ReplyStep::More if self.replies.is_held && self.is_answer_due() => {
                     gate.discard(&mut self.to_client)
                 }
-                ReplyStep::More if self.replies.is_held => gate.hold(&mut self.to_client),
+                ReplyStep::More if self.replies.is_held || self.addresses.expected.is_some() => {
+                    gate.hold(&mut self.to_client)
+                }
                 ReplyStep::More => {}
                 ReplyStep::Malformed => {
                     gate.pass(&mut self.to_client);
+                    self.addresses.is_unframed = true;
                     self.go_opaque(cx);
                 }
             }
+        }
+        if self.pairing == Pairing::Opaque && self.node.is_followed {
+            self.find_unpaired_redirects(input, &mut gate, cx);
         }
         self.fifo.reclaim();
         self.replies.framer.shrink();
@@ -119,13 +142,17 @@ impl Session {
     #[inline]
     pub fn skippable(&self) -> u64 {
         let is_read = matches!(self.pairing, Pairing::Paired | Pairing::Ending);
-        let is_wanted = self.replies.is_held || self.replies.is_copied;
+        let is_wanted =
+            self.replies.is_held || self.replies.is_copied || self.addresses.expected.is_some();
         if is_read && !is_wanted { self.replies.framer.skippable() } else { 0 }
     }
 
     /// In place of [`Self::upstream_sent`], for bytes that did.
     pub fn upstream_passed(&mut self, len: usize, cx: &mut Context) {
         cx.tally.traffic.connections.bytes_out += len as u64;
+        if self.node.is_followed {
+            cx.tally.traffic.node(self.node.id).bytes += len as u64;
+        }
         self.replies.framer.skip(len as u64);
     }
 
@@ -170,9 +197,8 @@ impl Session {
         if self.replies.split.is_some() || self.mirror.in_multi {
             return input;
         }
-        let len = input.len();
         let mut observer = self.mirror.at_reply(cx);
-        self.fifo.pop_plain_while(
+        let answered = self.fifo.pop_plain_while(
             #[inline(always)]
             |entry, args| {
                 let Some((reply, rest)) = ReplyFramer::scalar(input) else { return false };
@@ -182,7 +208,8 @@ impl Session {
                 true
             },
         );
-        self.mirror.logged_in |= input.len() < len;
+        self.mirror.logged_in |= answered > 0;
+        self.replies.count += answered as u64;
         input
     }
 
@@ -191,7 +218,7 @@ impl Session {
     }
 
     /// The FIFO whose front the next value answers.
-    fn answering(&mut self) -> &mut Fifo {
+    pub(super) fn answering(&mut self) -> &mut Fifo {
         if self.replies.exec.is_some() { &mut self.replies.queued } else { &mut self.fifo }
     }
 
@@ -241,6 +268,10 @@ impl Session {
             return;
         }
         let mut reply = *reply;
+        // A transaction's commands were counted as they were queued, so it counts at its last.
+        let opens = [self.replies.split.as_ref().map(|(open, _)| open), self.replies.exec.as_ref()];
+        self.replies.count +=
+            u64::from(opens.into_iter().flatten().all(|open| open.children_left == 1));
         if let Some((open, parts)) = &mut self.replies.split {
             let fifo = if self.replies.exec.is_some() { &self.replies.queued } else { &self.fifo };
             if let Some(entry) = fifo.front() {

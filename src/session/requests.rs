@@ -223,7 +223,7 @@ impl Session {
             if cx.policy.caches() {
                 self.lease_keys(cx);
             }
-            if let Some(control) = self.call.spec().control {
+            if let Some(control) = self.call.spec().control.filter(|_| !self.call.is_dealt_with) {
                 is_prefix = self.note_control(control, cx);
             }
             if self.call.named.is_some() && !self.call.is_dealt_with {
@@ -271,6 +271,7 @@ impl Session {
             Control::Script => is_subcommand("DEBUG"),
             _ => false,
         };
+        self.addresses.is_unframed |= control == Control::Unpaired;
         if ends_pairing {
             self.end_pairing(cx);
         }

@@ -74,7 +74,9 @@ impl Session {
     /// Who the client is, if it has no requests in flight and another connection could serve it.
     #[inline]
     pub fn shareable_identity(&self) -> Option<Identity> {
-        self.mirror.identity().filter(|_| self.owes_nothing() && !self.barrier.follows_prefix)
+        self.mirror
+            .identity(self.node.id)
+            .filter(|_| self.owes_nothing() && !self.barrier.follows_prefix)
     }
 
     pub fn credentials(&self) -> Option<Arc<Credentials>> {

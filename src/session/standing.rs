@@ -1,7 +1,7 @@
 //! Follows what makes a connection like others, or unlike any: its login and its modes.
 
 use crate::{
-    command::{Args, Control, Credentials, Identity, LoginDigest, MAX_WORDS},
+    command::{Args, Control, Credentials, Identity, LoginDigest, MAX_WORDS, NodeId},
     resp::is_option,
 };
 use std::sync::Arc;
@@ -14,7 +14,6 @@ const HARMLESS: &str = "SETNAME SETINFO GETNAME ID INFO LIST KILL PAUSE UNPAUSE 
     GETREDIR TRACKINGINFO CACHING REPLY";
 /// Those that turn a mode on and off. Any other is taken to set one for good.
 const SWITCHES: [&str; 3] = ["TRACKING", "NO-TOUCH", "NO-EVICT"];
-const READ_ONLY: u8 = 1 << 5;
 const LOGIN_IN_DOUBT: u8 = 1 << 6;
 const OTHER_MODE: u8 = 1 << 7;
 
@@ -22,6 +21,7 @@ const OTHER_MODE: u8 = 1 << 7;
 pub struct Standing {
     login: Option<Box<Login>>,
     takes_redirects: bool,
+    reads_replicas: bool,
     /// The modes that are on, as bits.
     modes: u8,
 }
@@ -67,13 +67,15 @@ impl Attempt {
 impl Standing {
     /// `None` if no other connection would answer like this one.
     #[inline]
-    pub fn identity(&self, db: u32, resp3: bool) -> Option<Identity> {
+    pub fn identity(&self, node: NodeId, db: u32, resp3: bool) -> Option<Identity> {
         let login = self.login.as_ref().map(|login| login.digest).unwrap_or_default();
         (self.modes == 0).then_some(Identity {
+            node,
             login,
             db,
             resp3,
             takes_redirects: self.takes_redirects,
+            reads_replicas: self.reads_replicas,
         })
     }
 
@@ -105,7 +107,7 @@ impl Standing {
                 }
             }
             _ if !succeeded => {}
-            Control::ReadOnly(is_on) => self.set(READ_ONLY, is_on),
+            Control::ReadOnly(is_on) => self.reads_replicas = is_on,
             Control::Client if is_subcommand("CAPA") => {
                 self.takes_redirects |= args.has("redirect")
             }

@@ -30,10 +30,10 @@ impl Session {
         cx: &mut Context,
         address: impl FnOnce() -> Option<SocketAddr>,
     ) {
-        if cx.shared.pulse.beat(cx.now) {
+        if self.node.pulse.beat(cx.now, &cx.shared.stall_threshold) {
             self.time_round_trip(cx);
         }
-        if let Some(silence) = cx.shared.pulse.silence_after(self.heard)
+        if let Some(silence) = self.node.pulse.silence_after(self.heard)
             && let Some(front) = self.fifo.front()
             && front.sent.max(self.heard) + LEAST_WAIT <= silence.ended
             && !cx.tally.clues.is_full()
@@ -80,6 +80,7 @@ impl Session {
             }
         }
         Wait {
+            node: self.node.id,
             silence,
             since: time.start,
             requests: waiting().count() as u32,

@@ -33,6 +33,8 @@ pub struct Checkup {
 #[derive(Clone, Debug, Default)]
 pub struct Info {
     pub server: String,
+    /// `standalone` or `cluster`.
+    pub mode: String,
     pub uptime_seconds: u64,
     pub clock: Micros,
     pub memory: u64,
@@ -71,7 +73,10 @@ pub struct SlowEntry {
 impl Checkup {
     /// Whether an entry could be one of our connections' under another address, as behind NAT.
     pub(super) fn may_be_disguised(&self, entry: &SlowEntry) -> bool {
-        let Some((logged, own)) = entry.address.zip(self.address) else { return false };
+        let Some((logged, own)) = entry.address.zip(self.address) else {
+            // All clients of a Unix socket look alike.
+            return entry.address.is_none() && self.address.is_none();
+        };
         match self.seen_as {
             Some(seen) => seen != own && seen.ip() == logged.ip(),
             None => own.ip() != logged.ip(),
@@ -98,6 +103,7 @@ impl Info {
         let text = |text: &str| crate::key::escape(text.as_bytes());
         Some(Self {
             server: text(&server_name(|name| fields.get(name).copied()).unwrap_or_default()),
+            mode: text(fields.get("redis_mode").or(fields.get("server_mode")).unwrap_or(&"")),
             uptime_seconds: count("uptime_in_seconds"),
             clock: count("server_time_usec"),
             memory: figure("used_memory")?,

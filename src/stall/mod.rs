@@ -134,6 +134,10 @@ pub struct Detective {
 }
 
 impl Detective {
+    pub fn new(opaque_connections: i64) -> Self {
+        Self { opaque_connections, ..Self::default() }
+    }
+
     /// Takes in what the workers saw in one second.
     pub fn add_second<'a>(&mut self, workers: impl Iterator<Item = (Clues, &'a Traffic)>) {
         self.rates.values_mut().for_each(|rate| *rate *= RATE_DECAY);
@@ -168,9 +172,11 @@ impl Detective {
     }
 
     /// Takes the entries that the key table has dropped.
-    pub fn add_dropped(&mut self, entries: Vec<KeyEntry>, now: Micros) {
-        self.expired.extend(entries.into_iter().filter_map(|entry| match entry.size.expiry {
-            Expiry::At(moment) if moment <= now => Some((entry.key, moment, entry.size.extent().1)),
+    pub fn add_dropped<'a>(&mut self, entries: impl Iterator<Item = &'a KeyEntry>, now: Micros) {
+        self.expired.extend(entries.filter_map(|entry| match entry.size.expiry {
+            Expiry::At(moment) if moment <= now => {
+                Some((entry.key.clone(), moment, entry.size.extent().1))
+            }
             _ => None,
         }));
     }

@@ -181,6 +181,7 @@ impl Detective {
         }
         let is_from_here = entry.address.map(|at| at.ip()) == checkup.address.map(|at| at.ip());
         let is_doubtful = match checkup.seen_as {
+            _ if entry.address.is_none() && checkup.address.is_none() => true,
             Some(_) if checkup.may_be_disguised(entry) => true,
             _ => self.blind_seconds > 0 && is_from_here,
         };

@@ -7,6 +7,7 @@ use crate::{
     policy::Policy,
     resp::encode_command,
     session::{Context, Session, Shared},
+    topology::Node,
 };
 use proptest::{prelude::*, test_runner::RngSeed};
 use redis_protocol::resp2::types::OwnedFrame;
@@ -32,11 +33,14 @@ impl World {
     /// Client `n` is at 10.0.0.n, and its connection to the server has port `n`.
     fn new() -> Self {
         let shared = Shared::new(KeyHasher::with_seed(1), Inquiries::new().0, 0, false);
+        let node = Arc::new(Node::default());
         let mut world = Self {
             policy: Policy::new(Vec::new(), false, &shared.catalog),
             shared,
             tally: Tally::default(),
-            sessions: (0..8).map(|client| Session::new([10, 0, 0, client].into())).collect(),
+            sessions: (0..8)
+                .map(|client| Session::new([10, 0, 0, client].into(), node.clone()))
+                .collect(),
             detective: Detective::default(),
             now: 1_800_000_000 * SECOND,
             log: Vec::new(),

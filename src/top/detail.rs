@@ -26,6 +26,8 @@ pub fn draw(frame: &mut Frame, area: Rect, state: &State, (db, name): &KeyId) {
 
     let group = hot.map(|key| &key.group).or(big.map(|key| &key.group)).and_then(Option::as_ref);
     let mut fields = vec![("Database", db.to_string())];
+    let place = hot.map(|key| (&key.node, key.slot)).or(big.map(|key| (&key.node, key.slot)));
+    fields.extend(place.map(|(node, slot)| detail::place(node, slot)));
     fields.extend(detail::listed("Group", group.map(text::group)));
     match big {
         Some(big) => fields.extend(detail::size(big, data.big.at)),

@@ -80,8 +80,9 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
 fn fetch_tables(client: &Client, Query { window_seconds, by }: Query) -> anyhow::Result<Tables> {
     let rows = |limit| Ranked { window_seconds, by, limit, at: None };
     Ok(Tables {
-        hot: client.hot(rows(MAX_LIMIT / 4))?,
-        big: client.big(MAX_LIMIT, None)?,
+        hot: client.hot(rows(MAX_LIMIT / 4), None)?,
+        big: client.big(MAX_LIMIT, None, None)?,
+        nodes: Some(client.nodes(rows(1))?).filter(|nodes| nodes.port_checksum.is_some()),
         families: client.families(rows(10))?,
         stalls: client.stalls(10, None)?,
     })

@@ -76,6 +76,14 @@ fn header(state: &State) -> Vec<Line<'static>> {
     lines.extend(status.savings.lines().map(|(label, line)| format!("{label}: {line}").into()));
     lines.extend(
         state
+            .data
+            .nodes
+            .iter()
+            .flat_map(|nodes| nodes.findings.first())
+            .map(|finding| finding.clone().yellow().into()),
+    );
+    lines.extend(
+        state
             .banner
             .iter()
             .flat_map(|banner| banner.lines())
@@ -92,7 +100,8 @@ fn header(state: &State) -> Vec<Line<'static>> {
     let alarms = lost
         .or(down)
         .into_iter()
-        .chain(text::alarms(status.paused_since, status.config_error.as_ref()));
+        .chain(text::alarms(status.paused_since, status.config_error.as_ref()))
+        .chain(status.warnings.clone());
     lines.extend(alarms.map(|alarm| alarm.red().bold().into()));
     lines
 }
@@ -182,6 +191,8 @@ fn draw_tables(frame: &mut Frame, area: Rect, state: &State) {
     let is_recent =
         |stall: &&Stall| data.stalls.at.duration_since(stall.at) < SignedDuration::from_hours(1);
     let stalls = &data.stalls.stalls[..data.stalls.stalls.iter().take_while(is_recent).count()];
+    let nodes =
+        data.nodes.as_ref().map(|nodes| minor("Nodes, the busiest first", tables::nodes(nodes)));
     let lesser = [
         minor("Stalls", tables::stalls(stalls)),
         minor("Rules", tables::rules(&rules, state.status.paused_since.is_some(), data.big.at)),
@@ -189,7 +200,9 @@ fn draw_tables(frame: &mut Frame, area: Rect, state: &State) {
         minor("Big replies", tables::big_replies(&data.big)),
     ];
     let room_for = usize::from(area.height).saturating_sub(8) / 10;
-    panes.extend(lesser.into_iter().filter(|pane| !pane.table.rows.is_empty()).take(room_for));
+    panes.extend(
+        nodes.into_iter().chain(lesser).filter(|pane| !pane.table.rows.is_empty()).take(room_for),
+    );
 
     let most_big_rows = usize::from(area.height) / if state.pane == Pane::Big { 2 } else { 4 };
     let heights = panes.iter().enumerate().map(|(index, pane)| {

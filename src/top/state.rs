@@ -3,8 +3,8 @@
 use crate::{
     detect::Ranking,
     report::{
-        BigKey, BigReport, Client, FamiliesReport, HotKey, HotReport, StallsReport, Status,
-        tables::fold_declared, text,
+        BigKey, BigReport, Client, FamiliesReport, HotKey, HotReport, NodesReport, StallsReport,
+        Status, tables::fold_declared, text,
     },
 };
 use ratatui::crossterm::event::{KeyCode, KeyEvent, KeyModifiers};
@@ -18,6 +18,8 @@ pub struct Tables {
     pub big: BigReport,
     pub families: FamiliesReport,
     pub stalls: StallsReport,
+    /// Only for a Cluster.
+    pub nodes: Option<NodesReport>,
 }
 
 /// What to ask the proxy for.

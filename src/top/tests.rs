@@ -28,7 +28,7 @@ fn state() -> State {
             "+OK\r\n_\r\n:6000\r\n:6000\r\n",
         ),
     ] {
-        let mut session = Session::new([10, 0, 0, 1].into());
+        let mut session = Session::new([10, 0, 0, 1].into(), Default::default());
         let cx =
             &mut Context { shared: &shared, policy: &regime.policy, tally: &mut tally, now: 0 };
         session.client_sent(requests.as_bytes(), cx);
@@ -43,6 +43,9 @@ fn state() -> State {
         instance: "pod-1",
         host_name: "pod-1",
         outlook: Default::default(),
+        topology: Default::default(),
+        stale_files: Vec::new(),
+        buffered: 0,
         catalog: &shared.catalog,
         regime: regime.into(),
         probing: Default::default(),
@@ -55,6 +58,7 @@ fn state() -> State {
     };
     let stalls = StallsReport { at: timestamp(facts.now), threshold_ms: 20, stalls: Vec::new() };
     let tables = Tables {
+        nodes: None,
         hot: facts.hot(10, Ranking::Requests, 20),
         big: facts.big(None, 20),
         families: facts.families(10, Ranking::Requests, 20),

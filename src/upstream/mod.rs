@@ -1,130 +1,311 @@
-//! Reaching the upstream: for clients, and for respguard's own few queries.
+//! Reaching the upstream, for clients and for respguard's own few queries, and knowing where it is.
 
+mod cluster;
 mod commands;
 mod connection;
+mod dialer;
+mod login;
+mod sentinel;
 
+pub use cluster::PortTable;
 pub use commands::describe_commands;
 pub use connection::Connection;
+pub use dialer::ConnectError;
 
-use crate::config::UpstreamAddress;
-use socket2::{Domain, Socket, Type};
-use std::{
-    io,
-    net::{IpAddr, SocketAddr},
-    sync::Arc,
-    time::Duration,
+use crate::{
+    config::{Dialing, Login, Place, Shape, UpstreamAddress},
+    net::Stream,
+    renewable::Renew,
+    topology::{Listing, Member, Node, Topology},
 };
-use tokio::net::{TcpSocket, TcpStream};
-use tower::{BoxError, ServiceBuilder, ServiceExt};
+use dialer::{CONNECT_TIMEOUT, Dialer};
+use std::{
+    collections::{BTreeSet, HashMap},
+    net::SocketAddr,
+    sync::Arc,
+    time::{Duration, Instant},
+};
+use tokio::{
+    sync::{Mutex, mpsc, oneshot, watch},
+    task::{AbortHandle, JoinSet},
+    time::timeout,
+};
 
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(5);
+/// For how long a name is taken to stand for the same addresses, and how long a new lookup may keep
+/// a client from the old ones.
+const LOOKUP_LASTS: Duration = Duration::from_secs(1);
+/// How many nodes are tried for a client of the main port.
+const SEEDS_TRIED: usize = 8;
 
-#[derive(Debug, thiserror::Error)]
-pub enum ConnectError {
-    #[error("its name does not resolve: {0}")]
-    Unresolved(io::Error),
-    #[error("it is this proxy's own address, so every command would go round in a circle")]
-    Itself,
-    #[error("{OUT_OF_DESCRIPTORS}")]
-    OutOfDescriptors,
-    #[error("no answer in {} s", CONNECT_TIMEOUT.as_secs())]
-    TimedOut,
-    #[error("{0}")]
-    Failed(io::Error),
-}
+/// A node that should be asked for the topology at once, and who is to hear whether it answered.
+type Doubt = (Arc<Node>, oneshot::Sender<bool>);
 
-pub const OUT_OF_DESCRIPTORS: &str = "the proxy is out of file descriptors (each client takes two); raise its limit with ulimit -n or LimitNOFILE";
-
-pub fn is_out_of_descriptors(error: &io::Error) -> bool {
-    use rustix::io::Errno;
-    matches!(Errno::from_io_error(error), Some(Errno::MFILE | Errno::NFILE))
-}
-
-#[derive(Clone)]
 pub struct Upstream {
-    address: Arc<UpstreamAddress>,
-    /// Where this process listens, and so must never connect.
-    own_addresses: Arc<[SocketAddr]>,
+    address: UpstreamAddress,
+    dialer: Dialer,
+    login: login::Logins,
+    sentinel_login: login::Logins,
+    is_sentinel_tls: bool,
+    topology: watch::Sender<Arc<Topology>>,
+    /// When a single server's name was last looked up.
+    looked_up: Mutex<Option<Instant>>,
+    doubts: mpsc::UnboundedSender<Doubt>,
+    doubts_to_settle: Mutex<mpsc::UnboundedReceiver<Doubt>>,
 }
+
+/// Why a client got no connection, and the server that was tried.
+pub type Unreached = (String, ConnectError);
 
 impl Upstream {
-    pub fn new(address: UpstreamAddress, own_addresses: &[SocketAddr]) -> Self {
-        Self { address: Arc::new(address), own_addresses: own_addresses.into() }
+    pub fn new(
+        address: UpstreamAddress,
+        dialing: &Dialing,
+        keepalive: Duration,
+        own_addresses: Vec<SocketAddr>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let (doubts, doubts_to_settle) = mpsc::unbounded_channel();
+        let Dialing {
+            upstream_user,
+            upstream_password_file,
+            sentinel_user,
+            sentinel_password_file,
+            ..
+        } = dialing;
+        Ok(Arc::new(Self {
+            dialer: Dialer::new(&address, dialing, keepalive, own_addresses)?,
+            login: login::logins(
+                "upstream",
+                upstream_user,
+                upstream_password_file,
+                address.login.clone(),
+            )?,
+            sentinel_login: login::logins("sentinel", sentinel_user, sentinel_password_file, None)?,
+            is_sentinel_tls: dialing.sentinel_tls.unwrap_or(address.is_tls),
+            address,
+            topology: watch::Sender::default(),
+            looked_up: Mutex::default(),
+            doubts,
+            doubts_to_settle: doubts_to_settle.into(),
+        }))
     }
 
     pub fn address(&self) -> &UpstreamAddress {
         &self.address
     }
 
-    pub async fn connect(&self) -> Result<TcpStream, ConnectError> {
-        let dial = ServiceBuilder::new().timeout(CONNECT_TIMEOUT).service_fn(|()| self.dial());
-        let explain =
-            |error: BoxError| error.downcast().map_or(ConnectError::TimedOut, |error| *error);
-        dial.oneshot(()).await.map_err(explain)
+    pub fn login(&self) -> Option<Login> {
+        (*self.login.current()).clone()
     }
 
-    /// A name is looked up for each connection, so a server that moves is followed.
-    pub async fn resolve(&self) -> Result<Vec<SocketAddr>, ConnectError> {
-        let lookup = tokio::net::lookup_host((self.address.host.as_str(), self.address.port));
-        let targets: Vec<_> = lookup.await.map_err(ConnectError::Unresolved)?.collect();
-        let is_own =
-            |target: &SocketAddr| self.own_addresses.iter().any(|own| leads_to(*target, *own));
-        if targets.iter().any(is_own) { Err(ConnectError::Itself) } else { Ok(targets) }
+    pub fn renewables(&self) -> Vec<Arc<dyn Renew>> {
+        let tls = self.dialer.tls.clone().map(|tls| tls as Arc<dyn Renew>);
+        [self.login.clone() as Arc<dyn Renew>, self.sentinel_login.clone()]
+            .into_iter()
+            .chain(tls)
+            .collect()
     }
 
-    /// Tries each address in turn, and reports the last failure.
-    async fn dial(&self) -> Result<TcpStream, ConnectError> {
-        let mut failure = io::ErrorKind::AddrNotAvailable.into();
-        for target in self.resolve().await? {
-            let connect = async {
-                TcpSocket::from_std_stream(open_socket(target)?.into()).connect(target).await
-            };
-            match connect.await {
-                Ok(stream) => return Ok(stream),
-                Err(error) => failure = error,
+    pub fn topology(&self) -> Arc<Topology> {
+        self.topology.borrow().clone()
+    }
+
+    pub fn topologies(&self) -> watch::Receiver<Arc<Topology>> {
+        self.topology.subscribe()
+    }
+
+    /// Keeps the topology of a Cluster or of Sentinel up to date. `ports` opens the nodes' ports.
+    pub async fn follow(self: &Arc<Self>, ports: impl FnMut(&[Listing]) -> PortTable) {
+        match &self.address.shape {
+            Shape::Cluster { seeds } => cluster::follow(self, seeds, ports).await,
+            Shape::Sentinel { sentinels, name } => sentinel::follow(self, sentinels, name).await,
+            Shape::Single(_) => std::future::pending().await,
+        }
+    }
+
+    /// Has `node` asked for the nodes that it knows. Once it has answered, they have their ports.
+    pub fn survey_now(&self, node: Arc<Node>) -> oneshot::Receiver<bool> {
+        let (reply, answered) = oneshot::channel();
+        let _ = self.doubts.send((node, reply));
+        answered
+    }
+
+    /// Runs a task for each node, for as long as that is part of the topology.
+    pub async fn for_each_node<T: Future<Output = ()> + Send + 'static>(
+        &self,
+        task: impl Fn(Arc<Node>) -> T,
+    ) {
+        let (mut topologies, mut tasks, mut running) =
+            (self.topologies(), JoinSet::new(), HashMap::new());
+        loop {
+            let topology = topologies.borrow_and_update().clone();
+            let ids = BTreeSet::from_iter(topology.nodes().map(|node| node.id));
+            running
+                .extract_if(|id, _| !ids.contains(id))
+                .for_each(|(_, task): (_, AbortHandle)| task.abort());
+            for node in topology.nodes() {
+                running.entry(node.id).or_insert_with(|| tasks.spawn(task(node.clone())));
             }
+            while tasks.try_join_next().is_some() {}
+            let _ = topologies.changed().await;
         }
-        match is_out_of_descriptors(&failure) {
-            true => Err(ConnectError::OutOfDescriptors),
-            false => Err(ConnectError::Failed(failure)),
+    }
+
+    /// A connection for our own queries, which keeps any login that our certificate gives.
+    pub async fn connect(&self, node: &Node) -> Result<Stream, ConnectError> {
+        in_time(self.dialer.dial(node, self.address.is_tls)).await
+    }
+
+    /// A connection for apps' requests.
+    pub async fn connect_anonymously(&self, node: &Node) -> Result<Stream, ConnectError> {
+        in_time(self.open(node, true)).await
+    }
+
+    async fn open(&self, node: &Node, is_for_apps: bool) -> Result<Stream, ConnectError> {
+        let stream = self.dialer.dial(node, self.address.is_tls).await?;
+        if is_for_apps { self.dialer.make_anonymous(stream).await } else { Ok(stream) }
+    }
+
+    /// Connects for our own queries, to the node that a client of the main port would get.
+    pub async fn connect_to_any(&self) -> Result<(Arc<Node>, Stream), ConnectError> {
+        self.reach(None, false).await.map_err(|(_, error)| error)
+    }
+
+    /// Connects for a client of a node's port, or of the main one.
+    pub async fn connect_client(
+        &self,
+        port: Option<u16>,
+    ) -> Result<(Arc<Node>, Stream), Unreached> {
+        self.reach(port, true).await
+    }
+
+    async fn reach(
+        &self,
+        port: Option<u16>,
+        is_for_apps: bool,
+    ) -> Result<(Arc<Node>, Stream), Unreached> {
+        let mut failure = None;
+        let attempts = async {
+            self.look_up().await.map_err(|error| failure = Some((None, error))).ok()?;
+            let mut topologies = self.topologies();
+            loop {
+                let topology = topologies.borrow_and_update().clone();
+                let of_port = topology.members.iter().filter(|member| member.port == port);
+                let nodes = if port.is_some() {
+                    of_port.map(|member| &member.node).collect()
+                } else {
+                    topology.seeds()
+                };
+                failure = None;
+                for node in nodes.iter().take(SEEDS_TRIED) {
+                    failure = Some((Some(node.place.clone()), ConnectError::TimedOut));
+                    // A node that hangs must not keep a client from its successor, or from another seed.
+                    let patience = CONNECT_TIMEOUT / nodes.len().min(3) as u32;
+                    tokio::select! {
+                        biased;
+                        opened = timeout(patience, self.open(node, is_for_apps)) => match opened {
+                            Ok(Ok(stream)) => return Some((Arc::clone(node), stream)),
+                            Ok(Err(error)) => failure = Some((Some(node.place.clone()), error)),
+                            Err(_) => {}
+                        },
+                        () = self.await_retirement(node) => failure = None,
+                    }
+                }
+                // A Cluster that cannot be asked will not be in a moment, but a failover will end.
+                if failure.is_some()
+                    || (self.address.is_cluster() && nodes.is_empty() && topology.trouble.is_some())
+                {
+                    return None;
+                }
+                topologies.changed().await.ok()?;
+            }
+        };
+        let reached = timeout(CONNECT_TIMEOUT, attempts).await.ok().flatten();
+        reached.ok_or_else(|| {
+            let unknown = || {
+                self.topology()
+                    .trouble
+                    .clone()
+                    .map_or(ConnectError::TimedOut, ConnectError::Explained)
+            };
+            let (place, error) = failure.unwrap_or_else(|| (None, unknown()));
+            (place.map_or_else(|| self.address.to_string(), |place| place.to_string()), error)
+        })
+    }
+
+    async fn await_retirement(&self, node: &Node) {
+        let _ = self.topologies().wait_for(|_| node.is_retired()).await;
+    }
+
+    /// Makes a single server a new node if its name has moved. Clients of the old one stay with it,
+    /// as they would directly, and share no connection or cached reply with those of the new.
+    pub async fn look_up(&self) -> Result<(), ConnectError> {
+        let Shape::Single(place) = &self.address.shape else { return Ok(()) };
+        let known = || self.topology().nodes().next().cloned();
+        let mut looked_up = match self.looked_up.try_lock() {
+            Ok(turn) => turn,
+            Err(_) if known().is_some() => return Ok(()),
+            Err(_) => self.looked_up.lock().await,
+        };
+        let (is_fresh, known) = (looked_up.is_some_and(|at| at.elapsed() < LOOKUP_LASTS), known());
+        let found = match (place, &known) {
+            (_, Some(_)) if is_fresh => return Ok(()),
+            (Place::Unix(_), _) => Some(Vec::new()),
+            (Place::Tcp(host), None) => {
+                Some(self.dialer.resolve(host).await.inspect_err(|error| {
+                    let mut unknown = Topology::default();
+                    unknown.trouble = Some(error.to_string());
+                    self.publish(unknown)
+                })?)
+            }
+            // While DNS is down, the last answer is the best there is.
+            (Place::Tcp(host), Some(_)) => {
+                timeout(LOOKUP_LASTS, self.dialer.resolve(host)).await.ok().and_then(Result::ok)
+            }
+        };
+        *looked_up = Some(Instant::now());
+        let is_new = |found: &Vec<_>| {
+            known.is_none_or(|node| {
+                BTreeSet::from_iter(&node.addresses) != BTreeSet::from_iter(found)
+            })
+        };
+        if let Some(addresses) = found.filter(is_new) {
+            self.publish(Topology::of(vec![Member::alone(Node::single(place.clone(), addresses))]));
         }
+        Ok(())
+    }
+
+    /// A followed node that is left out is retired.
+    fn publish(&self, new: Topology) {
+        self.topology.send_if_modified(|old| {
+            let kept = BTreeSet::from_iter(new.nodes().map(|node| node.id));
+            old.nodes()
+                .filter(|node| node.is_followed && !kept.contains(&node.id))
+                .for_each(|node| node.retire());
+            let is_changed = **old != new;
+            *old = Arc::new(new);
+            is_changed
+        });
     }
 }
 
-/// A socket for relaying, to connect to `address` or to listen on it.
-pub fn open_socket(address: SocketAddr) -> io::Result<Socket> {
-    let domain = Domain::for_address(address);
-    #[cfg(target_os = "linux")]
-    let socket = {
-        let socket = Socket::new(domain, Type::STREAM.nonblocking(), None)?;
-        // Loopback has no congestion to control, and BBR, where it is the default, costs CPU to try.
-        if address.ip().is_loopback() {
-            let _ = socket.set_tcp_congestion(b"reno");
+/// The addresses of the hosts that `address` itself names, as far as they resolve. It fails only if
+/// one is among `own`.
+pub async fn resolve_hosts(
+    address: &UpstreamAddress,
+    own: &[SocketAddr],
+) -> Result<Vec<SocketAddr>, ConnectError> {
+    let mut addresses = Vec::new();
+    for host in address.hosts() {
+        match timeout(CONNECT_TIMEOUT, dialer::resolve(host, own)).await {
+            Ok(Err(ConnectError::Itself)) => return Err(ConnectError::Itself),
+            found => addresses.extend(found.into_iter().flatten().flatten()),
         }
-        socket
-    };
-    #[cfg(not(target_os = "linux"))]
-    let socket = {
-        let socket = Socket::new(domain, Type::STREAM, None)?;
-        socket.set_nonblocking(true)?;
-        socket
-    };
-    socket.set_tcp_nodelay(true)?;
-    Ok(socket)
+    }
+    Ok(addresses)
 }
 
-/// Whether a connection to `ip` comes from loopback, as the server sees it.
-pub fn is_loopback(ip: IpAddr) -> bool {
-    ip.to_canonical().is_loopback() || ip.is_unspecified()
-}
-
-fn leads_to(target: SocketAddr, listener: SocketAddr) -> bool {
-    let (to, on) = (target.ip().to_canonical(), listener.ip());
-    // Only an address of this host can be bound.
-    let is_this_host = || std::net::UdpSocket::bind((to, 0)).is_ok();
-    let takes_family = on.is_ipv6() || to.is_ipv4();
-    target.port() == listener.port()
-        && (to == on
-            || (to.is_unspecified() && on.is_loopback())
-            || (on.is_unspecified() && takes_family && is_this_host()))
+async fn in_time<T>(
+    task: impl Future<Output = Result<T, ConnectError>>,
+) -> Result<T, ConnectError> {
+    timeout(CONNECT_TIMEOUT, task).await.unwrap_or(Err(ConnectError::TimedOut))
 }

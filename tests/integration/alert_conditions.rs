@@ -5,8 +5,9 @@ use respguard::{
     alert::Conditions,
     config::{self, Severity},
     detect::SECOND,
-    report::{AlertKind, Outlook},
+    report::{AlertKind, Outlook, ServerOutlook},
     stall::{Checkup, Info},
+    topology::Member,
 };
 
 fn find(wire: &Wire, config: &str, outlook: Outlook) -> Vec<(AlertKind, String, Severity)> {
@@ -90,11 +91,12 @@ fn memory_is_quiet_for_a_full_cache_a_small_server_and_one_that_warms_up() {
             (megabytes.map(|size: u64| size << 20), most.map(|size: u64| size << 20));
         let info =
             Info { memory, max_memory, policy: policy.into(), uptime_seconds, ..Info::default() };
-        let outlook = Outlook {
+        let server = ServerOutlook {
+            member: Member::alone(Default::default()),
             checkup: Checkup { at: wire.now, info: Some(info), ..Checkup::default() }.into(),
             memory: [(wire.now - 3000 * SECOND, before), (wire.now, memory)].into(),
-            ..Outlook::default()
         };
+        let outlook = Outlook { servers: vec![server], ..Outlook::default() };
         let expected =
             Vec::from_iter(found.map(|(kind, severity)| (kind, "redis:6379".into(), severity)));
         assert_eq!(find(&wire, "", outlook), expected, "{policy} {megabytes:?}");

@@ -18,9 +18,11 @@ struct Stage {
 impl Stage {
     fn new() -> Self {
         let wire = Wire::with_config(&rule("r", "cache = '1s'"));
-        wire.shared.cache.start_tracking(wire.policy.generation(), false);
-        wire.shared.cache.trust_until(u64::MAX);
-        let sessions = (0..3).map(|_| Session::new(Ipv4Addr::LOCALHOST.into())).collect();
+        let node = wire.session.node();
+        wire.shared.cache.start_tracking(&node.trust, wire.policy.generation(), false);
+        node.trust.extend_to(u64::MAX);
+        let sessions =
+            (0..3).map(|_| Session::new(Ipv4Addr::LOCALHOST.into(), node.clone())).collect();
         let mut stage = Self { wire, sessions };
         for client in 0..3 {
             stage.sends(client, "PING");

@@ -112,7 +112,10 @@ fn strangers_share_one_allowance_for_what_is_held() {
     let unfinished = &command("DEL k*8000000")[..7_900_000];
     let mut strangers = Vec::new();
     while wire.request(unfinished).is_empty() {
-        strangers.push(std::mem::replace(&mut wire.session, Session::new([10, 0, 0, 1].into())));
+        strangers.push(std::mem::replace(
+            &mut wire.session,
+            Session::new([10, 0, 0, 1].into(), Default::default()),
+        ));
         assert!(strangers.len() * unfinished.len() <= MAX_HELD);
     }
     assert_eq!(strangers.len(), 8);

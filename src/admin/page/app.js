@@ -14,6 +14,7 @@ import { Big } from "./views/big.js";
 import { Callers } from "./views/callers.js";
 import { Hot } from "./views/hot.js";
 import { Key } from "./views/key.js";
+import { Nodes } from "./views/nodes.js";
 import { Overview } from "./views/overview.js";
 import { Patterns } from "./views/patterns.js";
 import { Rules } from "./views/rules.js";
@@ -29,6 +30,7 @@ const TABS = [
   ["stalls", "Stalls", Stalls],
   ["alerts", "Alerts", Alerts],
   ["rules", "Rules", Rules],
+  ["nodes", "Nodes", Nodes],
 ];
 
 const THEME = "respguard-theme";
@@ -46,7 +48,7 @@ function switchTheme() {
 
 function showKeys() {
   const rows = Object.entries({
-    "1 to 8": "Views",
+    "1 to 9": "Views",
     "j k": "Move through the rows; Enter opens one",
     "/": "Filter",
     g: "Go to a time",
@@ -131,7 +133,7 @@ function Header({ view, live, isLost, canChange }) {
   return html`<header class="top">
     <a class="brand" href="#/"><img src="page/icon.svg" alt="" />respguard</a>
     <nav aria-label="Views">
-      ${TABS.map(
+      ${TABS.filter(([name]) => name !== "nodes" || live?.is_cluster).map(
         ([name, title]) =>
           html`<a href=${link(name)} aria-current=${name === view ? "page" : null}>
             ${title}${name === "alerts" && firing.length
@@ -143,7 +145,8 @@ function Header({ view, live, isLost, canChange }) {
     <div class="aside">
       ${live &&
       html`<span class="route minor" title="Listening on ${live.listen}"
-        ><i class="dot ${health}" />${format.shorten(live.instance, 28)} → ${live.upstream.address}</span
+        ><i class="dot ${health}" />${format.shorten(live.instance, 28)} →
+        ${format.shorten(live.upstream.address, 40)}</span
       >`}
       ${canChange === false && html`<span class="tag">read-only</span>`}
       <button class="quiet" onClick=${switchTheme} aria-label="Light or dark" title="Light or dark (t)">

@@ -91,7 +91,7 @@ impl Borrowing {
             && let Some(identity) = session.shareable_identity()
         {
             if self.pool.as_ref().is_none_or(|pool| pool.identity != identity) {
-                self.pool = Some(worker.pools.get(identity, session.credentials()));
+                self.pool = Some(worker.pools.get(identity, session));
             }
             self.is_sharing = true;
         }

@@ -6,10 +6,8 @@
 use super::{Pool, durability::Findings};
 use crate::{
     detect::Micros,
-    proxy::{
-        socket::{NOW, read},
-        worker::Worker,
-    },
+    net::Stream,
+    proxy::worker::Worker,
     resp::{Kind, Look, ReplyFramer, ReplyStep},
     stall::POOL_NAME,
 };
@@ -25,8 +23,7 @@ use std::{
     time::Duration,
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt, Interest},
-    net::TcpStream,
+    io::{AsyncReadExt, AsyncWriteExt},
     time::{MissedTickBehavior, interval, sleep, timeout},
 };
 
@@ -154,13 +151,15 @@ impl Link {
         self.task.replace(Some(poll_fn(|task| Poll::Ready(task.waker().clone())).await));
         self.progressed.set(worker.monitor.clock.now());
         self.state.set(State::Open);
-        let (address, framer) = (stream.local_addr().ok(), ReplyFramer::default());
+        let (address, framer) = (stream.local_address(), ReplyFramer::default());
         let mut pump = Pump { link: &self, worker, stream, address, framer, is_gathering: false };
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             let step = poll_fn(|task| match pump.poll(task) {
-                Poll::Pending => ticks.poll_tick(task).map(|_| pump.tick()),
+                Poll::Pending => {
+                    ticks.poll_tick(task).map(|_| pump.tick().filter(|()| !pool.node.is_retired()))
+                }
                 ready => ready,
             });
             match step.await {
@@ -172,8 +171,9 @@ impl Link {
 }
 
 /// Logs in as the clients did. The server checks the login again, and may no longer like it.
-async fn open(pool: &Pool, worker: &Worker) -> io::Result<TcpStream> {
-    let mut stream = worker.monitor.upstream.connect().await.map_err(io::Error::other)?;
+async fn open(pool: &Pool, worker: &Worker) -> io::Result<Stream> {
+    let mut stream =
+        worker.monitor.upstream.connect_anonymously(&pool.node).await.map_err(io::Error::other)?;
     let (mut framer, mut input) = (ReplyFramer::default(), vec![0; 1024]);
     // One at a time, since Redis 8 drops the reply to a failed login while others are pending.
     for command in pool.identity.handshake(pool.credentials.as_deref(), POOL_NAME) {
@@ -205,7 +205,7 @@ async fn open(pool: &Pool, worker: &Worker) -> io::Result<TcpStream> {
 struct Pump<'a> {
     link: &'a Rc<Link>,
     worker: &'a Worker,
-    stream: TcpStream,
+    stream: Stream,
     address: Option<SocketAddr>,
     framer: ReplyFramer,
     is_gathering: bool,
@@ -230,7 +230,7 @@ impl Pump<'_> {
         self.send_requests(task);
         let buffer = &mut **self.worker.buffer.borrow_mut();
         while !self.is_paused() {
-            let Ok(len @ 1..) = ready!(read(&self.stream, buffer, task)) else {
+            let Ok(len @ 1..) = ready!(self.stream.poll_read(buffer, task)) else {
                 return Poll::Ready(None);
             };
             let outcome = self.deal_out(&buffer[..len]);
@@ -244,13 +244,10 @@ impl Pump<'_> {
     /// An error is left for the next read to find, after the replies that came before it.
     fn send_requests(&mut self, task: &mut Context) {
         let mut outbox = self.link.outbox.borrow_mut();
-        while !outbox.is_empty() && self.stream.poll_write_ready(task).is_ready() {
-            let send = || Ok(rustix::net::send(&self.stream, &outbox, NOW)?);
-            match self.stream.try_io(Interest::WRITABLE, send) {
-                Ok(sent) => outbox.advance(sent),
-                Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
-                Err(_) => return,
-            }
+        while !outbox.is_empty()
+            && let Poll::Ready(Ok(sent)) = self.stream.poll_write(&outbox, task)
+        {
+            outbox.advance(sent);
             self.worker.tally.borrow_mut().traffic.savings.pooled_batches += 1;
         }
     }
@@ -295,7 +292,7 @@ impl Pump<'_> {
         is_paused
     }
 
-    fn tick(&self) -> Option<()> {
+    fn tick(&mut self) -> Option<()> {
         let (link, now) = (self.link, self.worker.monitor.clock.now());
         if matches!(link.state.get(), State::Frozen { until } if until <= now) {
             link.state.set(State::Retired);
@@ -310,7 +307,7 @@ impl Pump<'_> {
                 link.state.get() == State::Open && now < link.progressed.get() + IDLE_FOR;
             // A client whose writes it carried may yet want to WAIT for them.
             (is_wanted || Rc::strong_count(link) > 1).then_some(())?;
-            let _ = self.stream.try_write(b"\n");
+            self.stream.nudge(b'\n');
             link.outbox.take();
         }
         Some(())

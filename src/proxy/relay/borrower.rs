@@ -2,10 +2,7 @@
 
 use super::{Relay, Requests};
 use crate::detect::Connections;
-use crate::proxy::{
-    pool::{Borrower, SWAMPED_AT},
-    socket::has_news,
-};
+use crate::proxy::pool::{Borrower, SWAMPED_AT};
 use std::{cell::RefCell, net::SocketAddr};
 
 impl Relay {
@@ -29,7 +26,7 @@ impl Borrower for RefCell<Relay> {
             && relay.requests == Requests::Flowing
             && relay.session.upstream_outbox().is_empty()
             && !relay.should_end_requests()
-            && !has_news(&relay.upstream);
+            && !relay.upstream.has_news();
         let Some(borrowing) = &mut relay.borrowing else { return };
         borrowing.repay(answered);
         if backlog > 0 && !borrowing.may_lag(backlog, &relay.worker) {
@@ -48,7 +45,7 @@ impl Borrower for RefCell<Relay> {
 
     fn keep_alive(&self) {
         let relay = &mut *self.borrow_mut();
-        relay.presence.show(&relay.upstream, relay.worker.monitor.clock.now());
+        relay.presence.show(&mut relay.upstream, relay.worker.monitor.clock.now());
     }
 
     fn cut_off(&self) {

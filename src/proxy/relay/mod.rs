@@ -4,35 +4,39 @@
 //! side slows its peer and costs one buffer. A batch takes one read and one write.
 
 mod borrower;
+mod ending;
 mod habit;
 mod presence;
+mod readdress;
 mod splice;
 
 pub use splice::Conduit;
 
 use super::{
+    door::{Guest, see_off},
+    drain::{Phase, TURNS},
     pool::{Borrowing, Route},
-    socket::{MORE, NOW, flush, has_news, read, send},
-    worker::{Phase, Worker},
+    worker::Worker,
 };
-use crate::session::Session;
+use crate::{
+    budget::Reservation,
+    net::{MORE, NOW, Stream},
+    session::Session,
+    tls::{self, Peer},
+    topology::Node,
+};
 use habit::{Habit, LONG_VALUE};
 use presence::Presence;
-use socket2::SockRef;
 use std::{
     cell::RefCell,
     future::poll_fn,
-    net::{IpAddr, Shutdown, SocketAddr},
+    net::SocketAddr,
     pin::Pin,
     rc::{Rc, Weak},
+    sync::{Arc, atomic::Ordering::Relaxed},
     task::{Context, Poll, Waker, ready},
-    time::Duration,
 };
-use tokio::{io::AsyncWriteExt, net::TcpStream, time::Sleep};
-
-/// How long a client's input is drained after the last reply. Closing over unread input would reset
-/// the connection, and could take that reply with it.
-const LINGER: Duration = Duration::from_millis(500);
+use tokio::{sync::oneshot, time::Sleep};
 
 /// How much input is dropped for a client whose upstream has gone, before it is cut off.
 const MAX_DROPPED: usize = 16 << 20;
@@ -40,11 +44,13 @@ const MAX_DROPPED: usize = 16 << 20;
 /// If a long value is expected, this is all that is read of it at first.
 const HEAD: usize = 256;
 
-pub async fn serve(worker: &Rc<Worker>, mut client: TcpStream, address: IpAddr, task: &Waker) {
-    // Boxed, like the linger below, so that an idle client does not carry these futures.
-    match Box::pin(worker.monitor.upstream.connect()).await {
-        Ok(upstream) => {
-            let relay = Relay::new(worker, client, upstream, address, task);
+/// `port` is that of a Cluster's node, if the client came to one.
+pub async fn serve(worker: &Rc<Worker>, client: Guest, port: Option<u16>, task: &Waker) {
+    // Boxed, like the farewell below, so that an idle client does not carry these futures.
+    let (client, last_word) = match Box::pin(worker.monitor.upstream.connect_client(port)).await {
+        Ok((node, upstream)) => {
+            node.clients.fetch_add(1, Relaxed);
+            let relay = Relay::new(worker, client, upstream, node.clone(), task);
             let ending = loop {
                 match poll_fn(|task| relay.borrow_mut().poll(task)).await {
                     // One long transfer must not keep the thread from its other clients.
@@ -52,24 +58,25 @@ pub async fn serve(worker: &Rc<Worker>, mut client: TcpStream, address: IpAddr, 
                     ending => break ending,
                 }
             };
+            node.clients.fetch_sub(1, Relaxed);
             worker.with_context(|cx| relay.borrow_mut().session.close(cx));
-            match Rc::into_inner(relay) {
-                Some(relay) if ending == Pause::UpstreamGone => client = relay.into_inner().client,
+            if ending == Pause::NodeRetired {
+                worker.count(|counts| &mut counts.of_retired_nodes);
+            }
+            match Rc::into_inner(relay).map(RefCell::into_inner) {
+                Some(relay) if ending != Pause::ClientGone => (relay.client, relay.last_word),
                 _ => return,
             }
         }
-        Err(cause) => {
-            let cause =
-                format!("cannot reach upstream {}: {cause}", worker.monitor.upstream.address());
-            let _ = client.write_all(&worker.turn_away(cause)).await;
+        Err((server, cause)) => {
+            let error = worker.turn_away(format!("cannot reach upstream {server}: {cause}"));
+            worker.tally.borrow_mut().unreached = Some(server);
+            // Clients look for another node after a lost connection, but not after an error.
+            let must_look = cause.is_outage() && !worker.monitor.upstream.address().is_single();
+            (client, if must_look { Vec::new() } else { error })
         }
-    }
-    let _ = client.shutdown().await;
-    let _ = Box::pin(tokio::time::timeout(
-        LINGER,
-        tokio::io::copy(&mut client, &mut tokio::io::sink()),
-    ))
-    .await;
+    };
+    Box::pin(see_off(client.stream, &last_word)).await;
 }
 
 /// Why relaying stopped.
@@ -78,8 +85,10 @@ enum Pause {
     /// There is more to read, after the others have had their turn.
     Turn,
     ClientGone,
-    /// Everything that the upstream sent has been passed on.
+    /// Nothing more will come from the upstream.
     UpstreamGone,
+    /// Nothing more may, since it has been deposed or replaced.
+    NodeRetired,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -97,8 +106,8 @@ enum Requests {
 
 struct Relay {
     worker: Rc<Worker>,
-    client: TcpStream,
-    upstream: TcpStream,
+    client: Guest,
+    upstream: Stream,
     session: Session,
     requests: Requests,
     /// The client can take no more replies. What it sent before it left must still run.
@@ -109,23 +118,37 @@ struct Relay {
     alarm: Option<Pin<Box<Sleep>>>,
     /// Set if connections are pooled.
     borrowing: Option<Box<Borrowing>>,
+    /// Set while its replies wait for an unknown node to get a port.
+    survey: Option<oneshot::Receiver<bool>>,
+    /// Its part of `max_buffered`.
+    buffered: Option<Reservation>,
+    /// When it is to go in a drain, and its place among those that are kept to the end.
+    turn: u8,
+    kept: Option<Reservation>,
+    /// An error to send before the close.
+    last_word: Vec<u8>,
 }
 
 impl Relay {
     fn new(
         worker: &Rc<Worker>,
-        client: TcpStream,
-        upstream: TcpStream,
-        address: IpAddr,
+        client: Guest,
+        upstream: Stream,
+        node: Arc<Node>,
         task: &Waker,
     ) -> Rc<RefCell<Self>> {
         Rc::new_cyclic(|itself: &Weak<RefCell<Self>>| {
             let is_pooled = worker.monitor.settings().pool;
             RefCell::new(Self {
                 worker: worker.clone(),
+                session: Session::new(client.address, node),
                 client,
                 upstream,
-                session: Session::new(address),
+                survey: None,
+                buffered: None,
+                turn: fastrand::u8(..TURNS),
+                kept: None,
+                last_word: Vec::new(),
                 requests: Requests::Flowing,
                 is_client_deaf: false,
                 presence: Presence::default(),
@@ -138,11 +161,24 @@ impl Relay {
     }
 
     fn poll(&mut self, task: &mut Context) -> Poll<Pause> {
+        if self.session.node().is_retired() {
+            return Poll::Ready(Pause::NodeRetired);
+        }
+        match self.pump(task) {
+            pause @ (Poll::Pending | Poll::Ready(Pause::Turn)) => {
+                self.take_stock().map_or(pause, Poll::Ready)
+            }
+            ending => ending,
+        }
+    }
+
+    #[inline(always)]
+    fn pump(&mut self, task: &mut Context) -> Poll<Pause> {
         let worker = self.worker.clone();
         let buffer = &mut **worker.buffer.borrow_mut();
         // A client that the server has just closed must not be answered from the cache.
         if self.session.owes_nothing()
-            && has_news(&self.upstream)
+            && self.upstream.has_news()
             && let ending @ Poll::Ready(Pause::UpstreamGone) = self.pump_replies(task, buffer)
         {
             return ending;
@@ -161,6 +197,13 @@ impl Relay {
                 return requests;
             }
             if self.requests == Requests::Flowing && self.should_end_requests() {
+                // The sooner the close follows the last reply, the less likely a request is to cross it.
+                let is_done = self.worker.phase.get() != Phase::Serving
+                    && self.session.owes_nothing()
+                    && self.session.client_outbox().is_empty();
+                if is_done && !self.session.is_listening() {
+                    return Poll::Ready(Pause::UpstreamGone);
+                }
                 self.end_requests();
             } else if self.requests == Requests::Waiting && !self.session.is_waiting() {
                 self.requests = Requests::Ending;
@@ -186,7 +229,7 @@ impl Relay {
         }
         self.worker.with_context(|cx| {
             if self.session.is_in_unsent_wait() {
-                self.presence.show(&self.upstream, cx.now);
+                self.presence.show(&mut self.upstream, cx.now);
             }
             self.session.time_passed(cx);
         });
@@ -214,14 +257,14 @@ impl Relay {
                 ready!(self.flush_requests(task));
             }
             if self.requests == Requests::Ending {
-                let _ = SockRef::from(&self.upstream).shutdown(Shutdown::Write);
+                self.upstream.half_close();
                 self.requests = Requests::Ended;
             }
             if matches!(self.requests, Requests::Waiting | Requests::Ended) {
                 return Poll::Pending;
             }
             // A reset is a close like any other.
-            let len = ready!(read(&self.client, buffer, task)).unwrap_or(0);
+            let len = ready!(self.client.stream.poll_read(buffer, task)).unwrap_or(0);
             match (self.requests, len) {
                 (Requests::Refused(dropped), _) if dropped > MAX_DROPPED => {
                     return Poll::Ready(Pause::ClientGone);
@@ -232,8 +275,8 @@ impl Relay {
                 (_, 0)
                     if self.session.owes_nothing() && self.session.client_outbox().is_empty() =>
                 {
-                    // A reset loses nothing here, and leaves no port in TIME_WAIT for a minute.
-                    let _ = self.upstream.set_zero_linger();
+                    // It loses nothing here.
+                    self.upstream.reset_on_close();
                     return Poll::Ready(Pause::ClientGone);
                 }
                 (Requests::Refused(_), 0) => self.requests = Requests::Ended,
@@ -273,7 +316,7 @@ impl Relay {
             }
             &[]
         });
-        send(upstream, output, NOW, session.upstream_outbox());
+        upstream.send(output, NOW, session.upstream_outbox());
     }
 
     /// Sends on the requests that were edited, held or not taken at once.
@@ -298,7 +341,7 @@ impl Relay {
                 return Poll::Pending;
             }
         }
-        if ready!(flush(&mut self.upstream, self.session.upstream_outbox(), task)).is_err() {
+        if ready!(self.upstream.poll_flush(self.session.upstream_outbox(), task)).is_err() {
             self.requests = Requests::Refused(0);
         }
         Poll::Ready(())
@@ -306,12 +349,18 @@ impl Relay {
 
     fn pump_replies(&mut self, task: &mut Context, buffer: &mut [u8]) -> Poll<Pause> {
         loop {
+            if self.session.has_addresses()
+                && let Some(ending) = ready!(self.poll_addresses(task))
+            {
+                return Poll::Ready(ending);
+            }
             if self.is_client_deaf {
                 self.session.client_outbox().clear();
             }
             if !self.session.client_outbox().is_empty() {
                 self.is_client_deaf |=
-                    ready!(flush(&mut self.client, self.session.client_outbox(), task)).is_err();
+                    ready!(self.client.stream.poll_flush(self.session.client_outbox(), task))
+                        .is_err();
                 self.worker.with_context(|cx| self.session.client_caught_up(cx));
             }
             if let Some(borrowing) = &mut self.borrowing {
@@ -325,15 +374,17 @@ impl Relay {
             }
             let mut len = self.splice(buffer.len());
             if len == 0 {
-                let room = if self.habit.expects_long_value() {
+                let room = if self.habit.expects_long_value()
+                    && self.upstream.plain().and(self.client.stream.plain()).is_some()
+                {
                     &mut buffer[..HEAD]
                 } else {
                     &mut *buffer
                 };
-                let Ok(read @ 1..) = ready!(read(&self.upstream, room, task)) else {
-                    return Poll::Ready(Pause::UpstreamGone);
+                len = match ready!(self.upstream.poll_read(room, task)) {
+                    Ok(len @ 1..) => len,
+                    end => return Poll::Ready(self.lose_upstream(end.err())),
                 };
-                len = read;
                 self.take_replies(&room[..len], None);
             }
             if len == buffer.len() {
@@ -342,17 +393,32 @@ impl Relay {
         }
     }
 
+    /// Under TLS 1.3 a server rejects our certificate only after the handshake has seemed to work.
+    #[cold]
+    fn lose_upstream(&mut self, error: Option<std::io::Error>) -> Pause {
+        let cause = error.and_then(|error| tls::explain(&error, Peer::Upstream));
+        if let Some(cause) = cause.filter(|_| !self.session.was_answered()) {
+            let server = &self.session.node().place;
+            self.last_word =
+                self.worker.turn_away(format!("cannot reach upstream {server}: {cause}"));
+        }
+        Pause::UpstreamGone
+    }
+
     /// Passes on more of a long value without reading it, if some is there. Returns how much.
     #[inline]
     fn splice(&mut self, most: usize) -> usize {
         let wanted = self.session.skippable().min(most as u64) as usize;
         let is_worth_it = wanted >= LONG_VALUE / 2 && !self.is_client_deaf;
         let Some(conduit) = self.worker.conduit.as_ref().filter(|_| is_worth_it) else { return 0 };
-        let len = conduit.pass(&self.upstream, &self.client, wanted, self.session.client_outbox());
+        let Some((from, to)) = self.upstream.plain().zip(self.client.stream.plain()) else {
+            return 0;
+        };
+        let len = conduit.pass(from, to, wanted, self.session.client_outbox());
         self.habit.note_replies(len);
         if len > 0 {
             self.worker.with_context(|cx| {
-                self.session.upstream_spoke(cx, || self.upstream.local_addr().ok());
+                self.session.upstream_spoke(cx, || self.upstream.local_address());
                 self.session.upstream_passed(len, cx);
             });
         }
@@ -363,22 +429,16 @@ impl Relay {
     #[inline(always)]
     fn take_replies(&mut self, input: &[u8], shared: Option<SocketAddr>) {
         let output = self.worker.with_context(|cx| {
-            self.session.upstream_spoke(cx, || shared.or_else(|| self.upstream.local_addr().ok()));
+            self.session.upstream_spoke(cx, || shared.or_else(|| self.upstream.local_address()));
             self.session.upstream_sent(input, cx)
         });
         self.habit.note_replies(input.len());
+        // It may have been retired since this was sent, or even read.
+        self.is_client_deaf |= self.session.node().is_retired();
         if !self.is_client_deaf {
             let flags =
                 if input.len() == HEAD && self.session.skippable() > 0 { MORE } else { NOW };
-            send(&self.client, output, flags, self.session.client_outbox());
-        }
-    }
-
-    fn should_end_requests(&self) -> bool {
-        match self.worker.phase.get() {
-            Phase::Serving => self.session.has_ended(),
-            Phase::Draining => self.session.has_ended() || self.session.is_at_rest(),
-            Phase::Closing => true,
+            self.client.stream.send(output, flags, self.session.client_outbox());
         }
     }
 
@@ -392,6 +452,6 @@ impl Relay {
 
 /// News on its own connection may be a close, as by CLIENT KILL, after which nothing more may run.
 #[inline(always)]
-fn needs_own(habit: &Habit, upstream: &TcpStream) -> bool {
-    !habit.suits_pool() || has_news(upstream)
+fn needs_own(habit: &Habit, upstream: &Stream) -> bool {
+    !habit.suits_pool() || upstream.has_news()
 }

@@ -1,8 +1,7 @@
 //! A client that the pool or the cache serves looks idle to the server, whose `timeout` would close
 //! it. So its own connection gets a blank line now and then, to which the server says nothing.
 
-use crate::detect::Micros;
-use tokio::net::TcpStream;
+use crate::{detect::Micros, net::Stream};
 
 /// The shortest `timeout` is a second.
 const PERIOD: Micros = 800_000;
@@ -20,11 +19,10 @@ impl Presence {
 
     /// `upstream` must be between requests.
     #[inline]
-    pub fn show(&mut self, upstream: &TcpStream, now: Micros) {
+    pub fn show(&mut self, upstream: &mut Stream, now: Micros) {
         if now >= self.due {
             self.note_sent(now);
-            // One byte cannot be sent in part, and it is not missed if it is not sent.
-            let _ = upstream.try_write(b"\n");
+            upstream.nudge(b'\n');
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Moves a long value from one socket to another inside the kernel, which saves copying it twice.
 
+use crate::net::Socket;
 use bytes::BytesMut;
-use tokio::net::TcpStream;
 
 /// A worker's pipe. It is empty between calls, so no client can get another's bytes.
 #[cfg(target_os = "linux")]
@@ -21,13 +21,7 @@ impl Conduit {
 
     /// Moves up to `most` bytes that are there already, and returns how many. What `to` does not take
     /// goes to `outbox`. More must follow, since the last packet is kept back for it.
-    pub fn pass(
-        &self,
-        from: &TcpStream,
-        to: &TcpStream,
-        most: usize,
-        outbox: &mut BytesMut,
-    ) -> usize {
+    pub fn pass(&self, from: &Socket, to: &Socket, most: usize, outbox: &mut BytesMut) -> usize {
         use rustix::pipe::{SpliceFlags, splice};
         // After an error the socket reads as closed.
         let fill = || Ok(splice(from, None, &self.1, None, most, SpliceFlags::NONBLOCK)?);
@@ -50,7 +44,7 @@ impl Conduit {
         None
     }
 
-    pub fn pass(&self, _: &TcpStream, _: &TcpStream, _: usize, _: &mut BytesMut) -> usize {
+    pub fn pass(&self, _: &Socket, _: &Socket, _: usize, _: &mut BytesMut) -> usize {
         match *self {}
     }
 }

@@ -18,7 +18,7 @@ pub fn full_step() -> Step {
     };
     let keys: Vec<_> = (0..500).map(|key| name(key % 64)).collect();
     for caller in 0..120 {
-        wire.session = Session::new([10, 0, caller / 50, caller].into());
+        wire.session = Session::new([10, 0, caller / 50, caller].into(), Default::default());
         wire.request(&command(&format!("CLIENT SETNAME app-{:x}", random.u64(..))));
         wire.reply(b"+OK\r\n");
         for _ in 0..300 {

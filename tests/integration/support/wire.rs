@@ -25,7 +25,7 @@ impl Wire {
         let shared = Shared::new(KeyHasher::with_seed(seed), Inquiries::new().0, 64 << 20, false);
         shared.keys.watch(Arc::new(Watchlist::new(Vec::new(), &rules)));
         Self {
-            session: Session::new(Ipv4Addr::LOCALHOST.into()),
+            session: Session::new(Ipv4Addr::LOCALHOST.into(), Arc::default()),
             policy: Policy::new(rules, false, &shared.catalog),
             shared,
             tally: Tally::default(),
@@ -93,6 +93,9 @@ impl Wire {
             Options { upstream: "redis".parse().ok(), ..options }.into_settings().unwrap();
         let (catalog, book) = (&self.shared.catalog, Default::default());
         read(&Facts {
+            topology: Default::default(),
+            stale_files: Vec::new(),
+            buffered: 0,
             settings: &settings,
             instance: "pod-1",
             host_name: "pod-1",

@@ -5,7 +5,7 @@ import * as format from "../format.js";
 import { html } from "../html.js";
 import { Caller, Choice, Tag, When } from "../parts.js";
 import { Table } from "../table.js";
-import { keyColumns, keyId } from "./columns.js";
+import { keyColumns, keyId, nodeFilter, placeColumns } from "./columns.js";
 
 const TYPES = ["all", "string", "hash", "list", "set", "zset", "stream"];
 
@@ -129,9 +129,9 @@ const REPLY_COLUMNS = [
 ];
 
 /** @param {Page} page */
-export function Big({ params: { at, q = "", type = "all" } }) {
+export function Big({ params: { at, node, q = "", type = "all" }, overview }) {
   /** @type {import("../api.js").Asked<BigReport>} */
-  const { data, error } = useApi("big", { at, type: type === "all" ? null : type });
+  const { data, error } = useApi("big", { at, node, type: type === "all" ? null : type });
   const tools = html`<${Choice} label="Type" name="type" value=${type} options=${TYPES} />`;
   const note = `${at && data ? `at ${format.clock(data.at)} · ` : ""}≥ at least · ~ estimated · ${format.UNKNOWN} not known`;
   /** @param {BigReply} reply */
@@ -139,19 +139,19 @@ export function Big({ params: { at, q = "", type = "all" } }) {
   return html` <${Table}
       title="Big keys"
       note=${note}
-      columns=${bigColumns(data?.at ?? "")}
+      columns=${[...bigColumns(data?.at ?? ""), ...placeColumns(overview)]}
       rows=${data?.keys}
       id=${keyId}
       error=${error}
       empty=${NO_BIG_KEYS.replace("key", type === "all" ? "key" : type)}
-      tools=${tools}
+      tools=${[nodeFilter(node), tools]}
       filter=${q}
     />
     ${data?.replies.length
       ? html`<${Table}
           title="Big replies"
           note="that no one big key explains"
-          columns=${REPLY_COLUMNS}
+          columns=${[...REPLY_COLUMNS, ...placeColumns(overview)]}
           rows=${data.replies}
           id=${replyId}
         />`

@@ -3,6 +3,7 @@
 import * as format from "../format.js";
 import { html } from "../html.js";
 import { KeyLink, Share } from "../parts.js";
+import { change } from "../route.js";
 
 /** @template Row @typedef {import("../table.js").Column<Row>} Column */
 
@@ -25,6 +26,24 @@ export function keyColumns(tags) {
     { title: "Database", value: (row) => row.db, isHidden: true },
   ];
 }
+
+/** Only a Cluster has these. @template {{node: string | null, slot: number | null}} Row @param {Overview | null} overview @returns {Column<Row>[]} */
+export function placeColumns(overview) {
+  if (!overview?.is_cluster) return [];
+  return [
+    {
+      title: "Node",
+      kind: "node minor",
+      value: (row) => row.node,
+      cell: (_, node) => html`<span title=${node}>${node}</span>`,
+    },
+    { title: "Slot", kind: "number short least", value: (row) => row.slot },
+  ];
+}
+
+/** Shows that a table has only one node's keys, and ends that. @param {string | undefined} node */
+export const nodeFilter = (node) =>
+  node && html`<button onClick=${() => change({ node: null })} title="Show all nodes">On ${node} ✕</button>`;
 
 /** The two rates, and the share of the one that is ranked by. @param {Period | null} report @param {string} by @returns {Column<Traffic & {sampled?: boolean}>[]} */
 export function trafficColumns(report, by) {

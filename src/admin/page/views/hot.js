@@ -5,7 +5,7 @@ import * as format from "../format.js";
 import { html } from "../html.js";
 import { Caller, Sparkline, Tag, period, ranking } from "../parts.js";
 import { Table } from "../table.js";
-import { keyColumns, keyId, trafficColumns } from "./columns.js";
+import { keyColumns, keyId, nodeFilter, placeColumns, trafficColumns } from "./columns.js";
 
 /** @param {Overview | null} overview */
 export const noTraffic = (overview) =>
@@ -62,16 +62,16 @@ export function hotColumns(report, by) {
 export function Hot({ params, overview }) {
   const { by, query, tools } = ranking(params);
   /** @type {import("../api.js").Asked<HotReport>} */
-  const { data, error } = useApi("hot", query);
+  const { data, error } = useApi("hot", { ...query, node: params.node });
   return html`<${Table}
     title="Hot keys"
     note=${period(data, params.at)}
-    columns=${hotColumns(data, by)}
+    columns=${[...hotColumns(data, by), ...placeColumns(overview)]}
     rows=${data?.keys}
     id=${keyId}
     error=${error}
-    empty=${noTraffic(overview)}
-    tools=${tools}
+    empty=${params.node ? "No key of this node was used in this time." : noTraffic(overview)}
+    tools=${[nodeFilter(params.node), tools]}
     filter=${params.q ?? ""}
   />`;
 }

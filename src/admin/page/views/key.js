@@ -54,6 +54,9 @@ export function Key(page) {
       <h1><bdi class="key">${report?.key ?? key}</bdi></h1>
       <div class="tools">
         <${Tag}>db ${db}<//>
+        ${page.overview?.is_cluster &&
+        report?.node &&
+        html`<${Tag}>${report.node}${report.slot !== null && `, slot ${report.slot}`}<//>`}
         ${size?.type && html`<${Tag}>${size.type}<//>`}
         ${size?.level && html`<${Tag} kind=${size.level}>${size.level}<//>`}
         ${group && html`<${Tag}>${group.name}${group.owner && `, owned by ${group.owner}`}<//>`}

@@ -7,6 +7,7 @@ import { Card, Facts, Share, Tag, Waiting, period } from "../parts.js";
 import { link } from "../route.js";
 import { Table } from "../table.js";
 import { Timeline, useChart } from "../time.js";
+import { nodeColumns, nodeId } from "./nodes.js";
 import { Notes } from "./notes.js";
 import { NO_BIG_KEYS, bigColumns } from "./big.js";
 import { allBytes, keyId, only } from "./columns.js";
@@ -15,6 +16,7 @@ import { STALL_COLUMNS, noStalls, stallId } from "./stalls.js";
 
 const ROWS = 5;
 const STALLS = 3;
+const NODES = 3;
 
 /** @param {Page} page */
 export function Overview(page) {
@@ -32,6 +34,7 @@ export function Overview(page) {
         <${HotHead} ...${page} />
       </div>
       <div class="stack">
+        ${overview.is_cluster && html`<${NodesHead} at=${at} />`}
         <${StallsHead} at=${at} />
         <${BigHead} at=${at} />
         <${Upstream} overview=${overview} timeline=${timeline} />
@@ -197,6 +200,25 @@ function BigHead({ at }) {
     error=${error}
     empty=${NO_BIG_KEYS}
     tools=${more("big")}
+    isBrief
+  />`;
+}
+
+/** @param {{at: string | undefined}} props */
+function NodesHead({ at }) {
+  /** @type {import("../api.js").Asked<NodesReport>} */
+  const { data, error } = useApi("nodes", { at });
+  const busiest = data?.nodes.toSorted(
+    (a, b) => Number(!a.error) - Number(!b.error) || b.requests - a.requests,
+  );
+  return html`<${Table}
+    title="Nodes"
+    columns=${only(nodeColumns(data, "requests"), ["Node", "Requests/s", "Share"])}
+    rows=${busiest?.slice(0, NODES)}
+    id=${nodeId}
+    error=${error}
+    empty="No node is known."
+    tools=${more("nodes")}
     isBrief
   />`;
 }

@@ -6,9 +6,10 @@ import * as format from "../format.js";
 import { html } from "../html.js";
 import { Caller, KeyLink, Tag, When } from "../parts.js";
 import { Table } from "../table.js";
+import { placeColumns } from "./columns.js";
 
 /** @param {Stall} stall */
-export const stallId = (stall) => stall.at;
+export const stallId = (stall) => `${stall.at} ${stall.node}`;
 
 /** @param {Stall} stall */
 function culprit({ cause, evidence, command, key, db, at }) {
@@ -68,13 +69,18 @@ export const noStalls = (report) =>
   `Redis has not kept everyone waiting for ${report?.threshold_ms} ms or more.`;
 
 /** @param {Page} page */
-export function Stalls({ params: { at, q = "" }, canChange }) {
+export function Stalls({ params: { at, q = "" }, canChange, overview }) {
   /** @type {import("../api.js").Asked<StallsReport>} */
   const { data, error } = useApi("stalls", { at });
   /** A run of like stalls is explained once. @param {Stall} stall */
   const detail = (stall) => {
     const before = data?.stalls[data.stalls.indexOf(stall) - 1];
-    if (before?.cause === stall.cause && before.command === stall.command && before.key === stall.key)
+    if (
+      before?.cause === stall.cause &&
+      before.command === stall.command &&
+      before.key === stall.key &&
+      before.node === stall.node
+    )
       return null;
     return html`<p>${stall.explanation}</p>
       ${stall.advice && html`<${Advise} advice=${stall.advice} canChange=${canChange} />`}`;
@@ -84,7 +90,7 @@ export function Stalls({ params: { at, q = "" }, canChange }) {
   return html`<${Table}
     title="Stalls"
     note=${note}
-    columns=${STALL_COLUMNS}
+    columns=${[...STALL_COLUMNS, ...placeColumns(overview)]}
     rows=${data?.stalls}
     id=${stallId}
     error=${error}

@@ -1,0 +1,168 @@
+//! What is kept for each server apart: its checkups, and the search for its stalls. One node of a
+//! Cluster can stall while all others answer.
+
+use super::Monitor;
+use crate::{
+    command::NodeId,
+    detect::{Clues, Deed, KeyEntry, Micros, SECOND, Tally},
+    probe::Vitals,
+    report::{Facts, Outlook, ServerOutlook, Stall},
+    stall::Detective,
+    topology::Member,
+};
+use std::{
+    collections::{HashMap, VecDeque},
+    ops::Range,
+    sync::{Arc, Mutex, PoisonError},
+    time::Duration,
+};
+
+const MEMORY_KEPT_FOR: Micros = 3600 * SECOND;
+const MEMORY_SPACING: Micros = 5 * SECOND;
+const LOOK_UP_EVERY: Duration = Duration::from_secs(10);
+const WHILE_UNRESOLVED: Duration = Duration::from_secs(1);
+
+#[derive(Default)]
+pub struct Checkups(Mutex<HashMap<NodeId, Arc<Vitals>>>);
+
+impl Checkups {
+    fn with<T>(&self, action: impl FnOnce(&mut HashMap<NodeId, Arc<Vitals>>) -> T) -> T {
+        action(&mut self.0.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    fn of(&self, node: NodeId) -> Arc<Vitals> {
+        self.with(|all| all.entry(node).or_default().clone())
+    }
+}
+
+#[derive(Default)]
+pub struct Rounds {
+    detectives: HashMap<NodeId, Detective>,
+    opaque_connections: i64,
+}
+
+/// What a second brought that bears on stalls.
+pub struct Findings<'a> {
+    pub tallies: &'a mut [Tally],
+    /// What left the key table, and when this process was kept from running.
+    pub dropped: Vec<KeyEntry>,
+    pub pauses: Vec<Range<Micros>>,
+}
+
+impl Monitor {
+    pub(super) async fn check_vitals(self: &Arc<Self>) {
+        let check = self.upstream.for_each_node(|node| {
+            let (monitor, vitals) = (self.clone(), self.lookout.checkups.of(node.id));
+            async move {
+                let may_ask = || monitor.regime().settings.probe_rate > 0;
+                vitals
+                    .run(&monitor.upstream, &node, &monitor.shared.catalog, monitor.clock, may_ask)
+                    .await
+            }
+        });
+        // Without new clients, nothing else would notice that a name has moved.
+        let look_up = async {
+            loop {
+                let is_resolved = self.upstream.look_up().await.is_ok();
+                tokio::time::sleep(if is_resolved { LOOK_UP_EVERY } else { WHILE_UNRESOLVED })
+                    .await;
+            }
+        };
+        tokio::join!(check, look_up);
+    }
+}
+
+impl Rounds {
+    /// Brings the servers in `outlook` up to date, and returns their new stalls.
+    pub fn make(
+        &mut self,
+        facts: &Facts,
+        checkups: &Checkups,
+        second: Findings,
+        outlook: &mut Outlook,
+    ) -> Vec<Stall> {
+        let topology = &facts.topology;
+        let is_member = |id: &NodeId| topology.nodes().any(|node| node.id == *id);
+        self.detectives.retain(|id, _| is_member(id));
+        checkups
+            .with(|all| all.retain(|id, vitals| is_member(id) || Arc::strong_count(vitals) > 1));
+        let settings = &facts.regime.settings;
+        let (threshold, can_ask) =
+            (settings.stall_threshold.as_micros() as Micros, settings.probe_rate > 0);
+        let mut clues =
+            Vec::from_iter(second.tallies.iter_mut().map(|tally| std::mem::take(&mut tally.clues)));
+        let (mut before, mut stalls) = (std::mem::take(&mut outlook.servers), Vec::new());
+        for member in &topology.members {
+            let (node, vitals) = (&member.node, checkups.of(member.node.id));
+            let known = before.iter().position(|server| server.member.node == *node);
+            let mut memory =
+                known.map(|place| before.swap_remove(place).memory).unwrap_or_default();
+            let checkup = vitals.latest();
+            checkup.info.iter().for_each(|info| note_memory(&mut memory, checkup.at, info.memory));
+            if seems_down(member, second.tallies) {
+                vitals.hurry(false);
+            }
+
+            let has_key = |name: &[u8]| {
+                topology.owner(name).is_none_or(|owner| owner.node == topology.head_of(member).node)
+            };
+            let is_here = |deed: &Deed| deed.key.as_ref().is_none_or(|key| has_key(&key.name));
+            let own_clues = clues.iter_mut().map(|clues| clues.take_of(node.id, is_here));
+            let detective = self
+                .detectives
+                .entry(node.id)
+                .or_insert_with(|| Detective::new(self.opaque_connections));
+            detective.add_checkup(checkup.clone());
+            detective.add_pauses(second.pauses.iter().cloned());
+            detective.add_dropped(
+                second.dropped.iter().filter(|entry| has_key(&entry.key.name)),
+                facts.now,
+            );
+            detective.add_second(own_clues.zip(second.tallies.iter().map(|tally| &tally.traffic)));
+            for stall in detective.close_cases(threshold, can_ask, facts.catalog, facts.now) {
+                let (count, time) = &mut outlook.stall_totals[stall.verdict.cause as usize];
+                (*count, *time) = (*count + 1, *time + stall.duration);
+                stalls.push(facts.stall(&stall, node));
+            }
+            if can_ask && detective.wants_slow_log(threshold) {
+                vitals.hurry(true);
+            }
+            outlook.servers.push(ServerOutlook { member: member.clone(), checkup, memory });
+        }
+        self.opaque_connections +=
+            clues.iter().map(|clues: &Clues| clues.opaque_change).sum::<i64>();
+        note_total_memory(outlook);
+        stalls
+    }
+}
+
+/// Whether a client could not reach it, or it was sent something and said nothing.
+fn seems_down(member: &Member, tallies: &[Tally]) -> bool {
+    let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
+    if member.listing.is_none() {
+        let counts = |count: fn(&crate::detect::Connections) -> u64| {
+            sum(&|tally| count(&tally.traffic.connections))
+        };
+        return counts(|all| all.failed) > 0
+            || (counts(|all| all.bytes_in) > 0 && counts(|all| all.bytes_out) == 0);
+    }
+    let load =
+        |tally: &Tally| tally.traffic.nodes.get(&member.node.id).copied().unwrap_or_default();
+    let name = Some(member.node.place.to_string());
+    tallies.iter().any(|tally| tally.unreached == name)
+        || (sum(&|tally| load(tally).bytes) > 0 && sum(&|tally| load(tally).requests) == 0)
+}
+
+fn note_memory(memory: &mut VecDeque<(Micros, u64)>, at: Micros, bytes: u64) {
+    if memory.back().is_none_or(|(last, _)| at >= last + MEMORY_SPACING) {
+        memory.push_back((at, bytes));
+        memory.retain(|(then, _)| then + MEMORY_KEPT_FOR >= at);
+    }
+}
+
+fn note_total_memory(outlook: &mut Outlook) {
+    let at = outlook.needed().map(|server| server.checkup.at).min();
+    if let Some((at, bytes)) = at.zip(outlook.sum_of(|info| Some(info.memory))) {
+        note_memory(&mut outlook.memory, at, bytes);
+    }
+}
