@@ -35,6 +35,14 @@ def free_port():
             return port
 
 
+def free_ports(count):
+    """A range of free ports, none of which `free_port` will hand out."""
+    while True:
+        ports = [free_port() for _ in range(count)]
+        if ports[-1] - ports[0] == count - 1:
+            return ports
+
+
 @functools.cache
 def program(kind):
     script = ROOT / "src/demo/get-program.sh"
@@ -84,7 +92,9 @@ def server(kind):
 
 @contextlib.contextmanager
 def proxy(upstream, *flags):
+    """`upstream` is a local port or a URL."""
     port = free_port()
-    addresses = ["--upstream", f"127.0.0.1:{upstream}", "--listen", f"127.0.0.1:{port}"]
+    url = f"127.0.0.1:{upstream}" if isinstance(upstream, int) else upstream
+    addresses = ["--upstream", url, "--listen", f"127.0.0.1:{port}"]
     with running([BINARY, "proxy", *addresses, "--admin", "127.0.0.1:0", *flags], "answers"):
         yield port
