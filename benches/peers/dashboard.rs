@@ -60,6 +60,7 @@ pub fn report(rounds: usize, seconds: f64) {
         name: String::new(),
         kind: Kind::Own,
         address: proxy.address,
+        tls: None,
         pid: proxy.process.id(),
         own: None,
     };

@@ -4,15 +4,19 @@ use crate::{
     support::command,
     workloads::{Traffic, Workload},
 };
-use respguard::resp::{Kind, Look, ReplyFramer, ReplyStep};
+use respguard::{
+    net::{Socket, Stream},
+    resp::{Kind, Look, ReplyFramer, ReplyStep},
+};
 use std::{
     cell::RefCell,
     net::SocketAddr,
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 use tokio::{
-    io::{AsyncReadExt, AsyncWriteExt},
+    io::AsyncWriteExt,
     net::TcpStream,
     runtime::{Builder, LocalOptions},
     sync::{Mutex, mpsc},
@@ -23,12 +27,15 @@ use tokio::{
 const MAX_CONNECTIONS: usize = 4000;
 const SUBSCRIBERS: usize = 50;
 
+/// Where to connect, and whether with TLS.
+type Way = (SocketAddr, Option<Arc<rustls::ClientConfig>>);
+
 impl Workload {
     /// Connects and warms up, calls `on_start`, and runs for `duration`. Returns each batch's time,
     /// and what `on_end` makes of the run before the clients disconnect.
     pub fn run<T>(
         &self,
-        target: SocketAddr,
+        target: Way,
         batches: &Rc<[Vec<u8>]>,
         duration: Duration,
         pace: Option<f64>,
@@ -45,12 +52,12 @@ impl Workload {
         runtime.block_on(async {
             let mut streams = Vec::new();
             for _ in 0..self.clients {
-                let mut stream = connect(target).await;
+                let mut stream = connect(&target).await;
                 exchange(&mut stream, &batches[0], depth, &buffer).await;
                 streams.push(stream);
             }
             for _ in (0..SUBSCRIBERS).filter(|_| self.traffic == Traffic::FanOut) {
-                let (mut stream, buffer) = (connect(target).await, buffer.clone());
+                let (mut stream, buffer) = (connect(&target).await, buffer.clone());
                 exchange(&mut stream, &command("SUBSCRIBE news"), 1, &buffer).await;
                 spawn_local(async move { exchange(&mut stream, &[], usize::MAX, &buffer).await });
             }
@@ -62,6 +69,7 @@ impl Workload {
             for mut stream in streams {
                 let (batches, buffer, arrivals, most) =
                     (batches.clone(), buffer.clone(), arrivals.clone(), most / self.clients);
+                let target = target.clone();
                 clients.spawn_local(async move {
                     let mut times = Vec::new();
                     for batch in
@@ -73,7 +81,7 @@ impl Workload {
                         };
                         let Some(start) = start.filter(|start| *start < deadline) else { break };
                         if reconnects {
-                            stream = connect(target).await;
+                            stream = connect(&target).await;
                         }
                         exchange(&mut stream, batch, depth, &buffer).await;
                         times.push(start.elapsed());
@@ -103,14 +111,18 @@ fn arrivals(rate: f64, deadline: Instant) -> mpsc::UnboundedReceiver<Instant> {
     receiver
 }
 
-async fn connect(target: SocketAddr) -> TcpStream {
-    let stream = TcpStream::connect(target).await.unwrap();
-    stream.set_nodelay(true).unwrap();
-    stream
+async fn connect((address, tls): &Way) -> Stream {
+    let socket = TcpStream::connect(address).await.unwrap();
+    socket.set_nodelay(true).unwrap();
+    let stream = Stream::from(Socket::Tcp(socket));
+    match tls {
+        Some(config) => stream.connect_tls(config.clone(), address.ip().into()).await.unwrap(),
+        None => stream,
+    }
 }
 
 async fn exchange(
-    stream: &mut TcpStream,
+    stream: &mut Stream,
     batch: &[u8],
     mut replies: usize,
     buffer: &RefCell<Vec<u8>>,
@@ -119,9 +131,7 @@ async fn exchange(
     let mut framer = ReplyFramer::default();
     while replies > 0 {
         // The buffer is borrowed only within one poll, so that all clients can share it.
-        let read = std::future::poll_fn(|task| {
-            std::pin::pin!(stream.read(&mut buffer.borrow_mut())).poll(task)
-        });
+        let read = std::future::poll_fn(|task| stream.poll_read(&mut buffer.borrow_mut(), task));
         let len = read.await.unwrap();
         assert!(len > 0, "the connection was closed");
         let (input, mut at) = (&buffer.borrow()[..len], 0);

@@ -4,6 +4,7 @@
 //! Rounds are interleaved, so that a noisy minute hits every target alike. Linux only.
 
 mod dashboard;
+mod deployments;
 mod load;
 mod memory;
 mod others;
@@ -19,6 +20,7 @@ use std::{
     net::SocketAddr,
     process::{Command, Stdio},
     rc::Rc,
+    sync::Arc,
     time::{Duration, Instant},
 };
 use support::{Proxy, Server, hundred_rules, twenty_groups};
@@ -29,13 +31,13 @@ const ZIPF_WARMS_FOR: f64 = 15.0;
 
 #[derive(Parser)]
 struct Args {
-    /// Run only the workloads whose names hold this text; `memory` is one too. `stalls` and `dashboard` run only if named.
+    /// Run only the workloads whose names hold this text; `memory` is one too. `stalls`, `dashboard`, `tls`, `cluster` and `sentinel` run only if named.
     filter: Option<String>,
     #[arg(long, default_value_t = 5)]
     rounds: usize,
     #[arg(long, default_value_t = 2.0)]
     seconds: f64,
-    /// Run only the targets whose names hold one of these texts, and HAProxy.
+    /// Run only the targets whose names hold one of these texts, and HAProxy. For `tls` and `cluster`, the workloads.
     #[arg(long, value_delimiter = ',')]
     only: Vec<String>,
     /// Another proxy, as NAME=COMMAND. The shell runs it with $LISTEN and $UPSTREAM set to ports.
@@ -65,6 +67,7 @@ struct Target<'a> {
     address: SocketAddr,
     pid: u32,
     own: Option<&'a Proxy>,
+    tls: Option<Arc<rustls::ClientConfig>>,
 }
 
 /// All times are in microseconds.
@@ -90,6 +93,9 @@ fn main() {
     match args.filter.as_deref() {
         Some("stalls") => return stalls::report(args.rounds),
         Some("dashboard") => return dashboard::report(args.rounds, args.seconds),
+        Some("tls") => return deployments::tls(&args),
+        Some("cluster") => return deployments::cluster(&args),
+        Some("sentinel") => return deployments::sentinel(&args),
         _ => {}
     }
 
@@ -112,11 +118,19 @@ fn main() {
         let (name, script) = peer.split_once('=').expect("write --peer NAME=COMMAND");
         (name, Kind::Peer, script.into())
     });
-    let start = |(name, kind, script): (_, _, String)| others::start(name, kind, &script, &server);
+    let start = |(name, kind, script): (_, _, String)| {
+        others::start(name, kind, &script, server.address.port())
+    };
     let (mut targets, _processes): (Vec<_>, Vec<_>) =
         others::scripts().into_iter().chain(added).map(start).unzip();
-    let target =
-        |name: &str, kind, address, pid, own| Target { name: name.into(), kind, address, pid, own };
+    let target = |name: &str, kind, address, pid, own| Target {
+        name: name.into(),
+        kind,
+        address,
+        pid,
+        own,
+        tls: None,
+    };
     targets.extend(own.iter().map(|(name, kind, proxy)| {
         target(name, *kind, proxy.address, proxy.process.id(), Some(proxy))
     }));
@@ -179,7 +193,7 @@ fn compare(workload: &Workload, targets: &[&Target], server: &Server, args: &Arg
         "\n{:<38}{:>10}{:>11}{:>12}{:>10}{:>10}{:>10}{:>8}{:>8}{:>9}",
         workload.name,
         "CPU µs/op",
-        "× HAProxy",
+        format!("× {}", targets[0].name),
         "× best peer",
         "Redis µs",
         "commands",
@@ -224,8 +238,14 @@ fn measure(
     let on_start = || start.set((counters(), Instant::now()));
     let on_end = || (start.get().1.elapsed(), counters());
     let duration = Duration::from_secs_f64(seconds);
-    let (mut times, (elapsed, end)) =
-        workload.run(target.address, batches, duration, pace, on_start, on_end);
+    let (mut times, (elapsed, end)) = workload.run(
+        (target.address, target.tls.clone()),
+        batches,
+        duration,
+        pace,
+        on_start,
+        on_end,
+    );
     times.sort_unstable();
     let operations = (times.len() * workload.depth) as f64;
     let [cpu, server_cpu, server_commands] =

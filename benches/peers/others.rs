@@ -2,7 +2,7 @@
 
 use crate::{
     Kind, Target,
-    support::{Process, Server, eventually, free_port, get_program},
+    support::{Process, eventually, free_port, get_program},
 };
 use std::{
     net::{SocketAddr, TcpStream},
@@ -12,26 +12,28 @@ use std::{
 /// HAProxy comes first. Predixy is not packaged, so it takes part only if it is on PATH.
 pub fn scripts() -> Vec<(&'static str, Kind, String)> {
     let has_predixy = Command::new("predixy").arg("--version").output().is_ok();
-    let packaged = [("HAProxy", Kind::Relay, haproxy()), ("twemproxy", Kind::Peer, twemproxy())];
+    let packaged =
+        [("HAProxy", Kind::Relay, haproxy("", "")), ("twemproxy", Kind::Peer, twemproxy())];
     packaged
         .into_iter()
         .chain(has_predixy.then(|| ("Predixy", Kind::Peer, PREDIXY.into())))
         .collect()
 }
 
-pub fn start(name: &str, kind: Kind, script: &str, server: &Server) -> (Target<'static>, Process) {
+pub fn start(name: &str, kind: Kind, script: &str, upstream: u16) -> (Target<'static>, Process) {
     let address = SocketAddr::from(([127, 0, 0, 1], free_port()));
     let mut shell = Command::new("sh");
     shell
         .args(["-c", script])
         .env("LISTEN", address.port().to_string())
-        .env("UPSTREAM", server.address.port().to_string());
+        .env("UPSTREAM", upstream.to_string());
     let process = Process::spawn(&mut shell, tempfile::tempdir().unwrap());
     eventually(name, || TcpStream::connect(address).ok());
-    (Target { name: name.into(), kind, address, pid: process.id(), own: None }, process)
+    (Target { name: name.into(), kind, address, pid: process.id(), own: None, tls: None }, process)
 }
 
-fn haproxy() -> String {
+/// With more words for its two sides.
+pub fn haproxy(bind: &str, server: &str) -> String {
     let program = get_program("haproxy").expect("the benchmark needs HAProxy");
     format!(
         "cat >haproxy.cfg <<END
@@ -43,8 +45,8 @@ listen redis
   timeout connect 5s
   timeout client 1h
   timeout server 1h
-  bind 127.0.0.1:$LISTEN
-  server redis 127.0.0.1:$UPSTREAM
+  bind 127.0.0.1:$LISTEN {bind}
+  server redis 127.0.0.1:$UPSTREAM {server}
 END
 exec {program:?} -db -f haproxy.cfg"
     )

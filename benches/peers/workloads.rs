@@ -74,10 +74,8 @@ pub const WORKLOADS: &[Workload] = &[
 
 pub fn fill(client: &mut Client) {
     for first in (0..SMALL_KEYS).step_by(1000) {
-        client.call(
-            &(first..first + 1000)
-                .fold("MSET".into(), |line, key| format!("{line} key:{key:012} v*64")),
-        );
+        let writes = (first..first + 1000).map(|key| format!("SET key:{key:012} v*64"));
+        client.call(&Vec::from_iter(writes).join("; "));
     }
     for key in 0..LARGE_KEYS {
         client.call(&format!("SET large:{key} v*102400"));

@@ -149,9 +149,13 @@ impl Ports {
                 .flat_map(|listing| [listing.host.port, listing.bus_port]);
             let mut table = PortTable { ports: plan.assign(listings, of_nodes), trouble: None };
             let (taken, is_closed) = (plan.taken.len(), self.open.borrow().0 == Stage::Closed);
+            // Clients tell a dead node by its refusals. One that is let in and closed may never look elsewhere.
+            let wanted =
+                listings.iter().zip(&table.ports).filter(|(listing, _)| !listing.is_unreachable);
+            let wanted: Vec<_> = wanted.map(|(_, port)| *port).collect();
             self.open.send_if_modified(|(_, open)| {
                 let unused = open.extract_if(.., |port| {
-                    port.role == Role::Node && !table.ports.contains(&port_number(port))
+                    port.role == Role::Node && !wanted.contains(&port_number(port))
                 });
                 unused.count() > 0
             });
@@ -164,7 +168,8 @@ impl Ports {
             for (listing, port) in listings.iter().zip(&mut table.ports) {
                 let outcome = match *port {
                     // Once the ports are closed they are the successor's, which has the same table.
-                    Some(number) if is_closed || open.contains(&number) => continue,
+                    Some(_) if is_closed => continue,
+                    Some(number) if listing.is_unreachable || open.contains(&number) => continue,
                     Some(number) => {
                         self.open(Role::Node, std::net::SocketAddr::new(listen.ip(), number).into())
                     }

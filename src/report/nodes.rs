@@ -114,9 +114,8 @@ impl Facts<'_> {
                 id: listing.map(|listing| listing.id.clone()),
                 port: member.port,
                 slots: listing.map(|listing| listing.slot_count()),
-                error: failure.or_else(|| {
-                    member.is_failing().then(|| "the other nodes cannot reach it".into())
-                }),
+                error: failure
+                    .or_else(|| member.is_failing().then(|| "it cannot be reached".into())),
                 clients: node.clients.load(Relaxed),
                 requests: load.requests,
                 bytes: load.bytes,

@@ -11,7 +11,10 @@ pub struct Listing {
     pub bus_port: u16,
     /// The ID of the node that it is a replica of.
     pub primary: Option<String>,
+    /// The other nodes cannot reach it.
     pub is_failing: bool,
+    /// This proxy cannot, and so its port here is closed.
+    pub is_unreachable: bool,
     pub slots: Vec<RangeInclusive<u16>>,
 }
 
@@ -62,6 +65,7 @@ fn parse_line(line: &str, asked: &str) -> Option<Listing> {
         bus_port,
         primary: (*primary != "-").then(|| primary.to_string()),
         is_failing: has_flag("fail") || has_flag("fail?"),
+        is_unreachable: false,
         slots: slots.collect(),
     })
 }

@@ -109,7 +109,7 @@ impl Member {
     }
 
     pub fn is_failing(&self) -> bool {
-        self.listing.as_ref().is_some_and(|listing| listing.is_failing)
+        self.listing.as_ref().is_some_and(|listing| listing.is_failing || listing.is_unreachable)
     }
 
     pub fn is_listed_as(&self, id: &[u8]) -> bool {

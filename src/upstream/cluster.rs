@@ -24,6 +24,13 @@ const BETWEEN_DOUBTS: Duration = Duration::from_millis(10);
 const MISSED_FOR: Duration = Duration::from_secs(5);
 /// How many more members are asked when the first sees some slots down.
 const SECOND_OPINIONS: usize = 2;
+const DIAL_EVERY: Duration = Duration::from_millis(100);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Outage {
+    Reported,
+    Confirmed,
+}
 
 #[derive(Default)]
 pub struct PortTable {
@@ -37,14 +44,21 @@ pub struct PortTable {
 type Roster = BTreeMap<String, (Listing, Instant)>;
 
 pub(super) async fn follow(
-    upstream: &Upstream,
+    upstream: &Arc<Upstream>,
     seeds: &[Host],
     ports: impl FnMut(&[Listing]) -> PortTable,
 ) {
     let state = RefCell::new((Roster::new(), None, ports));
     let publish = || {
         let (roster, trouble, ports) = &mut *state.borrow_mut();
-        upstream.publish(build(roster, trouble, ports, &upstream.topology()));
+        let old = upstream.topology();
+        for (id, (listing, _)) in roster.iter_mut() {
+            let outage = old
+                .listed_as(id.as_bytes())
+                .and_then(|old| upstream.outages.borrow().get(&old.node.id).copied());
+            listing.is_unreachable = outage == Some(Outage::Confirmed);
+        }
+        upstream.publish(build(roster, trouble, ports, &old));
     };
     let keep_surveying = async {
         let mut surveyor =
@@ -75,7 +89,30 @@ pub(super) async fn follow(
             sleep(BETWEEN_DOUBTS).await;
         }
     };
-    tokio::join!(keep_surveying, settle_doubts);
+    let follow_outages = async {
+        let mut outages = upstream.outages.subscribe();
+        while outages.changed().await.is_ok() {
+            publish();
+        }
+    };
+    let test_outages = upstream.for_each_node(|node| test_outages(upstream.clone(), node));
+    tokio::join!(keep_surveying, settle_doubts, follow_outages, test_outages);
+}
+
+/// Whenever a client has failed to reach a node, dials it until it is there again.
+async fn test_outages(upstream: Arc<Upstream>, node: Arc<Node>) {
+    while upstream.outages.subscribe().wait_for(|all| all.contains_key(&node.id)).await.is_ok() {
+        while upstream.connect(&node).await.is_err_and(|error| error.is_outage()) {
+            upstream.outages.send_if_modified(|all| {
+                all.insert(node.id, Outage::Confirmed) != Some(Outage::Confirmed)
+            });
+            sleep(DIAL_EVERY).await;
+        }
+        let topology = upstream.topology();
+        upstream.outages.send_modify(|all| {
+            all.retain(|id, _| *id != node.id && topology.nodes().any(|other| other.id == *id))
+        });
+    }
 }
 
 fn take_view(roster: &mut Roster, view: Vec<Listing>) {

@@ -13,11 +13,13 @@ pub use connection::Connection;
 pub use dialer::ConnectError;
 
 use crate::{
+    command::NodeId,
     config::{Dialing, Login, Place, Shape, UpstreamAddress},
     net::Stream,
     renewable::Renew,
     topology::{Listing, Member, Node, Topology},
 };
+use cluster::Outage;
 use dialer::{CONNECT_TIMEOUT, Dialer};
 use std::{
     collections::{BTreeSet, HashMap},
@@ -36,6 +38,7 @@ use tokio::{
 const LOOKUP_LASTS: Duration = Duration::from_secs(1);
 /// How many nodes are tried for a client of the main port.
 const SEEDS_TRIED: usize = 8;
+const REDIAL_AFTER: Duration = Duration::from_millis(500);
 
 /// A node that should be asked for the topology at once, and who is to hear whether it answered.
 type Doubt = (Arc<Node>, oneshot::Sender<bool>);
@@ -49,6 +52,7 @@ pub struct Upstream {
     topology: watch::Sender<Arc<Topology>>,
     /// When a single server's name was last looked up.
     looked_up: Mutex<Option<Instant>>,
+    outages: watch::Sender<HashMap<NodeId, Outage>>,
     doubts: mpsc::UnboundedSender<Doubt>,
     doubts_to_settle: Mutex<mpsc::UnboundedReceiver<Doubt>>,
 }
@@ -84,6 +88,7 @@ impl Upstream {
             address,
             topology: watch::Sender::default(),
             looked_up: Mutex::default(),
+            outages: watch::Sender::default(),
             doubts,
             doubts_to_settle: doubts_to_settle.into(),
         }))
@@ -185,7 +190,10 @@ impl Upstream {
     ) -> Result<(Arc<Node>, Stream), Unreached> {
         let mut failure = None;
         let attempts = async {
-            self.look_up().await.map_err(|error| failure = Some((None, error))).ok()?;
+            self.look_up()
+                .await
+                .map_err(|error| failure = Some((self.address.to_string(), error)))
+                .ok()?;
             let mut topologies = self.topologies();
             loop {
                 let topology = topologies.borrow_and_update().clone();
@@ -195,41 +203,52 @@ impl Upstream {
                 } else {
                     topology.seeds()
                 };
-                failure = None;
+                // A seed that hangs must not keep a client from the others.
+                let patience = CONNECT_TIMEOUT / nodes.len().clamp(1, 3) as u32;
+                failure.take_if(|_| nodes.is_empty());
                 for node in nodes.iter().take(SEEDS_TRIED) {
-                    failure = Some((Some(node.place.clone()), ConnectError::TimedOut));
-                    // A node that hangs must not keep a client from its successor, or from another seed.
-                    let patience = CONNECT_TIMEOUT / nodes.len().min(3) as u32;
-                    tokio::select! {
+                    let opened = tokio::select! {
                         biased;
-                        opened = timeout(patience, self.open(node, is_for_apps)) => match opened {
-                            Ok(Ok(stream)) => return Some((Arc::clone(node), stream)),
-                            Ok(Err(error)) => failure = Some((Some(node.place.clone()), error)),
-                            Err(_) => {}
-                        },
-                        () = self.await_retirement(node) => failure = None,
+                        opened = timeout(patience, self.open(node, is_for_apps)) => opened,
+                        () = self.await_retirement(node) => { failure = None; continue }
+                    };
+                    match opened.unwrap_or(Err(ConnectError::TimedOut)) {
+                        Ok(stream) => return Some((Arc::clone(node), stream)),
+                        Err(error) => failure = Some(self.note_failure(node, error)),
                     }
                 }
-                // A Cluster that cannot be asked will not be in a moment, but a failover will end.
-                if failure.is_some()
-                    || (self.address.is_cluster() && nodes.is_empty() && topology.trouble.is_some())
-                {
-                    return None;
-                }
-                topologies.changed().await.ok()?;
+                let is_worth_waiting = match (&self.address.shape, &failure) {
+                    // Another primary may be named at any moment.
+                    (Shape::Sentinel { .. }, Some((_, error))) => error.is_outage(),
+                    (_, Some(_)) => false,
+                    (Shape::Cluster { .. }, None) => {
+                        !nodes.is_empty() || topology.trouble.is_none()
+                    }
+                    (_, None) => true,
+                };
+                is_worth_waiting.then_some(())?;
+                let _ = timeout(REDIAL_AFTER, topologies.changed()).await;
             }
         };
         let reached = timeout(CONNECT_TIMEOUT, attempts).await.ok().flatten();
         reached.ok_or_else(|| {
-            let unknown = || {
+            let trouble = || {
                 self.topology()
                     .trouble
                     .clone()
                     .map_or(ConnectError::TimedOut, ConnectError::Explained)
             };
-            let (place, error) = failure.unwrap_or_else(|| (None, unknown()));
-            (place.map_or_else(|| self.address.to_string(), |place| place.to_string()), error)
+            failure.unwrap_or_else(|| (self.address.to_string(), trouble()))
         })
+    }
+
+    fn note_failure(&self, node: &Node, error: ConnectError) -> Unreached {
+        if self.address.is_cluster() && error.is_outage() {
+            self.outages.send_if_modified(|all| {
+                *all.entry(node.id).or_insert(Outage::Reported) == Outage::Reported
+            });
+        }
+        (node.place.to_string(), error)
     }
 
     async fn await_retirement(&self, node: &Node) {

@@ -6,6 +6,10 @@ use std::{
     net::TcpListener,
     path::PathBuf,
     process::{Child, Command, ExitStatus, Stdio},
+    sync::{
+        LazyLock,
+        atomic::{AtomicU16, Ordering::Relaxed},
+    },
     thread::sleep,
     time::{Duration, Instant},
 };
@@ -27,8 +31,11 @@ pub fn eventually<T>(what: &str, mut check: impl FnMut() -> Option<T>) -> T {
     }
 }
 
+/// Below the ports that the kernel hands out, so that nothing takes it before its server does.
 pub fn free_port() -> u16 {
-    TcpListener::bind("127.0.0.1:0").unwrap().local_addr().unwrap().port()
+    static NEXT: LazyLock<AtomicU16> = LazyLock::new(|| fastrand::u16(..).into());
+    let mut ports = std::iter::repeat_with(|| 22_000 + NEXT.fetch_add(1, Relaxed) % 10_000);
+    ports.find(|port| TcpListener::bind(("127.0.0.1", *port)).is_ok()).unwrap()
 }
 
 /// Finds or fetches a program. See the script for the names.
@@ -48,10 +55,14 @@ pub struct Process {
 
 impl Process {
     pub fn spawn(command: &mut Command, folder: TempDir) -> Self {
+        Self::spawn_with(command, folder, Stdio::null())
+    }
+
+    pub fn spawn_with(command: &mut Command, folder: TempDir, input: Stdio) -> Self {
         let log = File::create(folder.path().join("log")).unwrap();
         command
             .current_dir(folder.path())
-            .stdin(Stdio::null())
+            .stdin(input)
             .stdout(log.try_clone().unwrap())
             .stderr(log);
         Self { child: command.spawn().unwrap(), folder }

@@ -58,7 +58,7 @@ impl Proxy {
         let mut after =
             |text| process.await_log(text).unwrap_or_else(|| panic!("{}", process.log()));
         let (address, admin, token_file) =
-            (after("listening on "), after("://"), after("token in "));
+            (after("listening on "), after("page and API on http://"), after("token in "));
         after(" upstream ");
         let token = std::fs::read_to_string(token_file).unwrap_or_default();
         Self { address: address.parse().unwrap(), admin: admin.parse().unwrap(), process, token }
@@ -79,6 +79,19 @@ impl Proxy {
 
     pub fn request(&self, method: Method, path: &str) -> RequestBuilder {
         http_client().request(method, format!("http://{}{path}", self.admin))
+    }
+
+    /// The value of a series, as its line starts.
+    pub fn metric(&self, series: &str) -> f64 {
+        let page = self.http("/metrics", None).1;
+        page.lines()
+            .find_map(|line| line.strip_prefix(series)?.strip_prefix(' ')?.parse().ok())
+            .unwrap()
+    }
+
+    #[track_caller]
+    pub fn await_metric(&self, series: &str, value: f64) {
+        eventually(series, || (self.metric(series) == value).then_some(()));
     }
 
     /// Waits for the first row of a list in the API that is `wanted`.

@@ -19,9 +19,13 @@ static PROGRAMS: LazyLock<Vec<(&str, PathBuf)>> = LazyLock::new(|| {
     }
 });
 
+pub fn each_kind() -> impl Iterator<Item = &'static str> {
+    PROGRAMS.iter().map(|(kind, _)| *kind)
+}
+
 /// One fresh server of each kind, in turn.
 pub fn each_server() -> impl Iterator<Item = Server> {
-    PROGRAMS.iter().map(|(kind, _)| Server::of_kind(kind, &[]))
+    each_kind().map(|kind| Server::of_kind(kind, &[]))
 }
 
 pub struct Server {
@@ -38,22 +42,31 @@ impl Server {
     }
 
     pub fn of_kind(kind: &str, args: &[&str]) -> Self {
+        let usual =
+            ["--save", "", "--enable-debug-command", "yes", "--repl-diskless-sync-delay", "0"];
+        Self::launch(kind, "", &[&usual, args].concat(), "Ready to accept")
+    }
+
+    pub fn sentinel(kind: &str, config: &str) -> Self {
+        Self::launch(kind, config, &["--sentinel"], "+monitor")
+    }
+
+    fn launch(kind: &str, config: &str, args: &[&str], ready: &str) -> Self {
         let (kind, program) = PROGRAMS.iter().find(|(known, _)| *known == kind).unwrap();
         // Shown if the test fails.
         println!("starting {kind}");
         // Another test may take the port first.
         let attempts = (0..10).map(|_| {
             let port = free_port();
-            let mut command = Command::new(program);
-            command.args(["--bind", "127.0.0.1", "--port", &port.to_string(), "--save", ""]);
+            let (mut command, folder) = (Command::new(program), tempfile::tempdir().unwrap());
+            std::fs::write(folder.path().join("server.conf"), format!("{config}\n")).unwrap();
             command
-                .args(["--enable-debug-command", "yes", "--repl-diskless-sync-delay", "0"])
+                .args(["server.conf", "--bind", "127.0.0.1", "--port", &port.to_string()])
                 .args(args);
-            (Process::spawn(&mut command, tempfile::tempdir().unwrap()), port)
+            (Process::spawn(&mut command, folder), port)
         });
-        let mut started = attempts.filter_map(|(mut process, port)| {
-            process.await_log("Ready to accept").map(|_| (process, port))
-        });
+        let mut started = attempts
+            .filter_map(|(mut process, port)| process.await_log(ready).map(|_| (process, port)));
         let (process, port) = started.next().expect("the server did not start");
         Self { kind, address: ([127, 0, 0, 1], port).into(), process, program: program.clone() }
     }
