@@ -126,3 +126,51 @@ tests:
         exp_alerts:
           - exp_labels: { instance: bad, severity: warning }
             exp_annotations: { summary: "Over 5% of the replies through bad are errors" }
+
+  - interval: 1m
+    input_series:
+      - series: respguard_node_ports_checksum{instance="a", upstream="good", listen_port="6380"}
+        values: 7+0x300
+      - series: respguard_node_ports_checksum{instance="b", upstream="good", listen_port="6380"}
+        values: 7+0x300
+      - series: respguard_node_ports_checksum{instance="a", upstream="bad", listen_port="6380"}
+        values: 7+0x300
+      - series: respguard_node_ports_checksum{instance="b", upstream="bad", listen_port="6380"}
+        values: 8+0x300
+    alert_rule_test:
+      - alertname: RespguardNodePortsDiffer
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: { upstream: bad, listen_port: "6380", severity: warning }
+            exp_annotations: { summary: "The proxies for bad give its nodes different ports" }
+
+  - interval: 1m
+    input_series:
+      - series: respguard_topology_error{instance="good"}
+        values: 1 0+0x300
+      - series: respguard_topology_error{instance="bad"}
+        values: 1+0x300
+      - series: respguard_file_error{instance="good"}
+        values: 1 0+0x300
+      - series: respguard_file_error{instance="bad"}
+        values: 1+0x300
+      - series: respguard_limit_refusals_total{instance="good", limit="max_clients"}
+        values: 7+0x300
+      - series: respguard_limit_refusals_total{instance="bad", limit="max_clients"}
+        values: 0+1x300
+    alert_rule_test:
+      - alertname: RespguardCannotFollowUpstream
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations: { summary: "bad cannot learn where the nodes or the primary are" }
+      - alertname: RespguardBadCertificateOrPassword
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: bad, severity: warning }
+            exp_annotations: { summary: "A changed certificate or password file of bad is not in force" }
+      - alertname: RespguardAtALimit
+        eval_time: 15m
+        exp_alerts:
+          - exp_labels: { instance: bad, limit: max_clients, severity: warning }
+            exp_annotations: { summary: "bad refuses clients because of max_clients" }

@@ -25,6 +25,37 @@ groups:
         annotations:
           summary: "The config file of {{ $labels.instance }} is not in force"
 
+      - alert: RespguardAtALimit
+        expr: increase(respguard_limit_refusals_total[5m]) > 0
+        for: 5m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} refuses clients because of {{ $labels.limit }}"
+
+      - alert: RespguardBadCertificateOrPassword
+        expr: respguard_file_error == 1
+        for: 10m
+        labels: { severity: warning }
+        annotations:
+          summary: "A changed certificate or password file of {{ $labels.instance }} is not in force"
+
+      - alert: RespguardCannotFollowUpstream
+        expr: respguard_topology_error == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $labels.instance }} cannot learn where the nodes or the primary are"
+
+      # It matters only where a client may reach either of two proxies at one address.
+      - alert: RespguardNodePortsDiffer
+        expr: |
+          max by (upstream, listen_port) (respguard_node_ports_checksum)
+            != min by (upstream, listen_port) (respguard_node_ports_checksum)
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "The proxies for {{ $labels.upstream }} give its nodes different ports"
+
       - alert: RespguardRulesPaused
         expr: respguard_rules_paused == 1
         for: 4h
