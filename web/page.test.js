@@ -26,7 +26,7 @@ const ODD_KEYS = [
 const folder = mkdtempSync(join(tmpdir(), "respguard-page-"));
 const env = { HOME: folder, RESPGUARD_TOKEN: "full+token", RESPGUARD_READ_TOKEN: "wall" };
 const children = [];
-let browser, ports, proxy, traffic;
+let browser, ports, proxy, redis, traffic;
 let load = ODD_KEYS.map(([key]) => ["GET", key]);
 
 async function freePort() {
@@ -54,8 +54,10 @@ async function startProxy() {
 }
 
 /** Sends commands as a client whose name is markup too, and returns the replies. */
-async function send(...commands) {
-  const socket = connect(ports.listen, "127.0.0.1");
+const send = (...commands) => sendTo(ports.listen, commands);
+
+async function sendTo(port, commands) {
+  const socket = connect(port, "127.0.0.1");
   for (const words of [["CLIENT", "SETNAME", "<b>app</b>"], ...commands, ["QUIT"]]) {
     socket.write(`*${words.length}\r\n`);
     for (const word of words)
@@ -65,10 +67,10 @@ async function send(...commands) {
 }
 
 /** Opens a view, and fails the test if the page throws, breaks its policy or asks another host. */
-async function visit(t, hash, { token = "full%2Btoken", ...options } = {}) {
+async function visit(t, hash, { token = "full%2Btoken", admin = ports.admin, ...options } = {}) {
   const context = await browser.newContext({ viewport: { width: 1500, height: 900 }, ...options });
   context.setDefaultTimeout(60_000);
-  const [page, faults, origin] = [await context.newPage(), [], `http://127.0.0.1:${ports.admin}/`];
+  const [page, faults, origin] = [await context.newPage(), [], `http://127.0.0.1:${admin}/`];
   page.on("pageerror", (error) => faults.push(error.message));
   page.on(
     "console",
@@ -91,7 +93,7 @@ const button = (page, name) => page.getByRole("button", { name }).first();
 
 before(async () => {
   ports = { upstream: await freePort(), listen: await freePort(), admin: await freePort() };
-  const redis = execFileSync("src/demo/get-program.sh", ["redis"], { encoding: "utf8" }).trim();
+  redis = execFileSync("src/demo/get-program.sh", ["redis"], { encoding: "utf8" }).trim();
   const flags = [
     "--port",
     ports.upstream,
@@ -258,4 +260,23 @@ test("it says when the proxy has gone, keeps what it had, and comes back by itse
   assert.ok(await page.getByText("购物车").isVisible());
   await startProxy();
   await page.getByText("Disconnected").waitFor({ state: "detached" });
+});
+
+test("a Cluster has a view of its nodes, which leads to each shard's keys and shows a tag as text", async (t) => {
+  const [node, bus, listen, admin] = [await freePort(), await freePort(), await freePort(), await freePort()];
+  const settings = `--port ${node} --bind 127.0.0.1 --cluster-enabled yes --cluster-port ${bus} --dir ${folder}`;
+  await start(redis, settings.split(" "), "Ready to accept");
+  await sendTo(node, [["CLUSTER", "ADDSLOTSRANGE", "0", "16383"]]);
+  const flags = `--upstream redis+cluster://127.0.0.1:${node} --listen 127.0.0.1:${listen} --admin 127.0.0.1:${admin}`;
+  await start(BINARY, ["proxy", ...flags.split(" ")], "page and API");
+  const reads = Array.from({ length: 20 }, (_, number) => ["GET", `{${SCRIPT}}${number}`]);
+  const reading = setInterval(() => sendTo(listen, reads), 200);
+  t.after(() => clearInterval(reading));
+
+  const page = await visit(t, "#/", { admin });
+  await page.getByRole("navigation").getByRole("link", { name: "Nodes" }).click();
+  await see(page, "keys tagged {<script>window.hacked=1");
+  await page.getByRole("link", { name: `127.0.0.1:${node}` }).click();
+  await see(page, `On 127.0.0.1:${node}`);
+  await page.getByRole("columnheader", { name: "Slot" }).waitFor();
 });

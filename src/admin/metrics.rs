@@ -206,6 +206,14 @@ fn record_state(facts: &Facts) {
         describe_gauge!(name, help);
         gauge!(name).set(f64::from(is_so));
     }
+    describe_gauge!(
+        "respguard_certificate_end_time_seconds",
+        "When a certificate of the proxy's expires."
+    );
+    for (setting, end) in facts.expiries.iter() {
+        gauge!("respguard_certificate_end_time_seconds", "setting" => *setting)
+            .set(end.as_second() as f64);
+    }
     describe_gauge!("respguard_connections", "Clients connected now.");
     gauge!("respguard_connections").set(facts.clients as f64);
     describe_gauge!("respguard_start_time_seconds", "When the proxy started.");

@@ -42,6 +42,9 @@ pub fn heritage(
         .map(Predecessor::meet)
         .transpose()
         .context("cannot take the ports of the running proxy")?;
+    if let (Some(path), Some(None)) = (&path, &met) {
+        tracing::info!("there is nothing to take over, since no proxy waits at {}", path.display());
+    }
     Ok(met.flatten().unwrap_or(Heritage { sockets: activated, predecessor: None }))
 }
 

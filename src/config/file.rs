@@ -163,7 +163,10 @@ fn explain(error: toml::de::Error) -> Problem {
         ),
         Some((complaint, expected)) if message.starts_with("unknown ") => (
             complaint.replace("field", "setting").replace("variant", "value"),
-            format!("here you can use {expected}"),
+            nearest(complaint, expected).map_or_else(
+                || format!("here you can use {expected}"),
+                |name| format!("did you mean `{name}`?"),
+            ),
         ),
         Some((_, "a sequence" | "struct WrittenTarget")) => (
             "this is not a list of rules, groups or targets".into(),
@@ -188,6 +191,17 @@ fn explain(error: toml::de::Error) -> Problem {
         ),
     };
     Problem { span: error.span().unwrap_or_default(), complaint, help }
+}
+
+/// Of the names between backticks in `expected`, the one that is much like that in `complaint`.
+fn nearest<'a>(complaint: &str, expected: &'a str) -> Option<&'a str> {
+    let written = complaint.split('`').nth(1)?;
+    let scored =
+        expected.split('`').skip(1).step_by(2).map(|name| (strsim::jaro(written, name), name));
+    scored
+        .filter(|(score, _)| *score > 0.85)
+        .max_by(|a, b| a.0.total_cmp(&b.0))
+        .map(|(_, name)| name)
 }
 
 /// A setting of the whole file, in a message about a table that it has ended up in.

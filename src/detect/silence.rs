@@ -63,6 +63,10 @@ impl Pulse {
         true
     }
 
+    pub fn last_heard(&self) -> Micros {
+        self.heard.load(Acquire)
+    }
+
     /// The last silence, if it ended after `moment`.
     #[inline(always)]
     pub fn silence_after(&self, moment: Micros) -> Option<Silence> {

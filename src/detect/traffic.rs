@@ -118,12 +118,14 @@ impl Limit {
 pub struct Load {
     pub requests: u64,
     pub bytes: u64,
+    pub last_sent: Micros,
 }
 
 impl AddAssign for Load {
     fn add_assign(&mut self, other: Self) {
         self.requests += other.requests;
         self.bytes += other.bytes;
+        self.last_sent = self.last_sent.max(other.last_sent);
     }
 }
 

@@ -32,6 +32,10 @@ pub async fn read_proxy_header(socket: &Socket) -> io::Result<Option<Forwarded>>
     }
 }
 
+pub fn is_proxy_header(start: &[u8]) -> bool {
+    start.starts_with(b"PROXY TCP") || start.starts_with(v2::PROTOCOL_PREFIX)
+}
+
 fn invalid(cause: &str) -> io::Error {
     io::Error::new(io::ErrorKind::InvalidData, cause)
 }

@@ -23,12 +23,7 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `mode` is for the file of a Unix socket.
-    pub fn open(
-        address: &ListenAddress,
-        keepalive: Duration,
-        mode: Option<u32>,
-    ) -> io::Result<Self> {
+    pub fn open(address: &ListenAddress, keepalive: Duration) -> io::Result<Self> {
         let socket = match address {
             ListenAddress::Tcp(address) => {
                 let socket = super::open(Domain::for_address(*address))?;
@@ -39,11 +34,7 @@ impl Listener {
             ListenAddress::Unix(path) => {
                 let socket = super::open(Domain::UNIX)?;
                 remove_if_stale(path);
-                socket.bind(&SockAddr::unix(path)?)?;
-                mode.map_or(Ok(()), |mode| {
-                    fs::set_permissions(path, PermissionsExt::from_mode(mode))
-                })?;
-                socket
+                socket.bind(&SockAddr::unix(path)?).map(|()| socket)?
             }
         };
         socket.listen(i32::MAX)?;
@@ -65,6 +56,12 @@ impl Listener {
         let path = local.as_pathname().map(|path| ListenAddress::Unix(path.into()));
         let address = local.as_socket().map(Into::into).or(path);
         Ok(Self { socket, address: address.ok_or(io::ErrorKind::AddrNotAvailable)? })
+    }
+
+    /// Sets the permissions of a Unix socket's file.
+    pub fn set_mode(&self, mode: u32) -> io::Result<()> {
+        let ListenAddress::Unix(path) = &self.address else { return Ok(()) };
+        fs::set_permissions(path, PermissionsExt::from_mode(mode))
     }
 
     /// With the port that was really opened.

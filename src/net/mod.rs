@@ -5,7 +5,7 @@ mod listener;
 mod socket;
 mod stream;
 
-pub use forwarded::{Forwarded, read_proxy_header};
+pub use forwarded::{Forwarded, is_proxy_header, read_proxy_header};
 pub use listener::{Acceptor, Listener};
 pub use socket::{MORE, NOW, Parcel, Socket};
 pub use stream::Stream;

@@ -167,6 +167,15 @@ impl Stream {
         let _ = SockRef::from(&self.socket).shutdown(Shutdown::Write);
     }
 
+    /// Whether the kernel still has bytes that the peer has had no room for. Nothing may be written after this.
+    pub fn has_unsent(&self) -> bool {
+        use rustix::event::{PollFd, PollFlags, Timespec, poll};
+        // With this, a socket counts as writable only when it has none.
+        #[cfg(target_os = "linux")]
+        let _ = SockRef::from(&self.socket).set_tcp_notsent_lowat(1);
+        poll(&mut [PollFd::new(&self.socket, PollFlags::OUT)], Some(&Timespec::default())) == Ok(0)
+    }
+
     /// Makes the close a reset, which leaves no port in TIME_WAIT for a minute.
     pub fn reset_on_close(&self) {
         let _ = SockRef::from(&self.socket).set_linger(Some(std::time::Duration::ZERO));

@@ -5,7 +5,7 @@
 use crate::{
     clock::Clock,
     command::Catalog,
-    stall::{Checkup, Info, SlowEntry, SlowLog},
+    stall::{Checkup, Info, SlowEntry, SlowLog, info_fields},
     topology::Node,
     upstream::{Connection, Upstream},
 };
@@ -135,7 +135,10 @@ async fn examine(
                 refusals.insert(command, Instant::now());
             }
             (INFO, OwnedFrame::BulkString(_)) => {
-                checkup.info = reply.as_str().and_then(Info::parse)
+                checkup.info = reply.as_str().and_then(Info::parse);
+                let mode = info_fields(reply.as_str().unwrap_or_default())
+                    .find(|(name, _)| matches!(*name, "redis_mode" | "server_mode"));
+                checkup.mode = mode.map(|(_, mode)| mode.into());
             }
             (SLOW_LOG, OwnedFrame::Array(entries)) => {
                 let entries = entries.iter().filter_map(|entry| SlowEntry::parse(entry, catalog));

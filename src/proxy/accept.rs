@@ -57,7 +57,7 @@ pub async fn run(worker: Rc<Worker>, ports: Arc<Ports>) {
 /// Each refusal that is under way holds `refusals`.
 async fn accept(worker: Rc<Worker>, port: Port, spare: Spare, refusals: std::rc::Weak<()>) {
     let entrance = match (port.role, port_number(&port)) {
-        (Role::Node, Some(number)) => Entrance::Node(number),
+        (role, Some(number)) if role.is_node() => Entrance::Node(number),
         (Role::Sentinel, _) => Entrance::Sentinel,
         _ => Entrance::Main,
     };
@@ -71,7 +71,7 @@ async fn accept(worker: Rc<Worker>, port: Port, spare: Spare, refusals: std::rc:
     loop {
         match acceptor.accept().await {
             Ok((socket, peer)) if worker.monitor.clients() < max_clients => {
-                if port.role == Role::Activated {
+                if port.role.is_activated() {
                     // It may have come before the listener had its options.
                     let _ = socket2::SockRef::from(&socket).set_tcp_nodelay(true);
                 }

@@ -3,7 +3,7 @@
 use super::{relay, sentinel_port, worker::Worker};
 use crate::{
     detect::Limit,
-    net::{Socket, Stream, read_proxy_header},
+    net::{Socket, Stream, is_proxy_header, read_proxy_header},
     resp::encode_error,
     tls::{self, Peer},
 };
@@ -15,6 +15,10 @@ use tokio::{io::AsyncWriteExt, task::spawn_local, time::timeout};
 const LINGER: Duration = Duration::from_millis(500);
 
 const TLS_HANDSHAKE: u8 = 0x16;
+const WITHOUT_TLS: &str =
+    "it does not use TLS, which this port needs; connect with rediss:// or --tls";
+pub const UNLISTED_BALANCER: &str =
+    "it sent a PROXY header, but proxy_protocol_from does not list its address";
 
 #[derive(Clone, Copy)]
 pub enum Entrance {
@@ -72,6 +76,18 @@ pub fn refuse_excess(worker: &Rc<Worker>, socket: Socket, peer: IpAddr, turn: Op
     });
 }
 
+/// Waits for a slow reader to take what the kernel holds for it, as a popped job may be there. Once
+/// the socket is closed, any word from the client would make the kernel drop that.
+pub async fn await_delivery(client: &mut Stream) {
+    while client.has_unsent() {
+        let discard = async {
+            let _ = tokio::io::copy(client, &mut tokio::io::sink()).await;
+            std::future::pending::<()>().await
+        };
+        let _ = timeout(LINGER / 20, discard).await;
+    }
+}
+
 /// Closes a client so that it gets all that was sent, and `last_word`.
 pub async fn see_off(mut client: Stream, last_word: &[u8]) {
     let farewell = async {
@@ -80,6 +96,12 @@ pub async fn see_off(mut client: Stream, last_word: &[u8]) {
         tokio::io::copy(&mut client, &mut tokio::io::sink()).await
     };
     let _ = timeout(LINGER, farewell).await;
+}
+
+#[cold]
+pub fn note_bad_handshake(worker: &Worker, client: IpAddr, cause: &str) {
+    worker.count(|counts| &mut counts.bad_handshakes);
+    worker.tally.borrow_mut().bad_handshake = Some(format!("{client}: {cause}"));
 }
 
 async fn admit(worker: &Worker, socket: Socket, peer: IpAddr) -> Option<Guest> {
@@ -98,10 +120,9 @@ async fn admit(worker: &Worker, socket: Socket, peer: IpAddr) -> Option<Guest> {
             Err(error) => return Err((error, Some(socket))),
         }
         let Some(tls) = tls else { return Ok((socket.into(), dialed)) };
-        let mut first = [TLS_HANDSHAKE];
-        if socket.peek(&mut first).await.is_ok() && first != [TLS_HANDSHAKE] {
-            let cause =
-                "it does not use TLS, which this port needs; connect with rediss:// or --tls";
+        let mut start = [TLS_HANDSHAKE; 16];
+        if socket.peek(&mut start).await.is_ok() && start[0] != TLS_HANDSHAKE {
+            let cause = if is_proxy_header(&start) { UNLISTED_BALANCER } else { WITHOUT_TLS };
             return Err((io::Error::new(io::ErrorKind::InvalidData, cause), Some(socket)));
         }
         let stream = Box::pin(Stream::from(socket).accept_tls(tls.current())).await;
@@ -113,8 +134,7 @@ async fn admit(worker: &Worker, socket: Socket, peer: IpAddr) -> Option<Guest> {
         Ok(Err((error, _))) if error.kind() != io::ErrorKind::InvalidData => {}
         Ok(Err((error, plain))) => {
             let cause = tls::explain(&error, Peer::Client).unwrap_or_else(|| error.to_string());
-            worker.count(|counts| &mut counts.bad_handshakes);
-            worker.tally.borrow_mut().bad_handshake = Some(format!("{address}: {cause}"));
+            note_bad_handshake(worker, address, &cause);
             if let Some(socket) = plain {
                 see_off(
                     socket.into(),

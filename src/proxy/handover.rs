@@ -1,8 +1,9 @@
 //! Passes the listening sockets to a new process, so that a restart refuses no connection.
 //!
 //! The successor connects to a Unix socket in the data folder. It gets each socket with a byte for
-//! its role, and then `END`. Once it can serve, it says `READY`; this process then lets go of the
-//! ports and the files, answers `RELEASED` and drains. If the successor fails, nothing has changed.
+//! its role, and then `END`. When nothing more can stop it, it says `READY`, and is told `GO` unless
+//! it has been given up on. Once it says `SERVING`, this process lets go of the ports and the files,
+//! answers `RELEASED` and drains. If the successor fails before that, nothing has changed.
 //! Other versions are at the other end, so this exchange may only ever be added to.
 
 use super::ports::{Port, Ports, Role};
@@ -30,6 +31,9 @@ use tokio::{
 
 const END: u8 = b'.';
 const READY: u8 = b'R';
+const GO: u8 = b'G';
+const TOO_LATE: u8 = b'L';
+const SERVING: u8 = b'S';
 const RELEASED: u8 = b'!';
 const PATIENCE: Duration = Duration::from_secs(30);
 
@@ -92,9 +96,20 @@ impl Predecessor {
         }
     }
 
-    /// Returns once it has let go of the data folder. It is as good if it has died.
+    /// Whether this process may start to serve. It may if the other has died.
+    pub fn consents(&mut self) -> bool {
+        self.exchange(READY) != Some(TOO_LATE)
+    }
+
+    /// Returns once it has let go of the data folder.
     pub fn relieve(mut self) {
-        let _ = self.0.write_all(&[READY]).and_then(|()| self.0.read_exact(&mut [0]));
+        self.exchange(SERVING);
+    }
+
+    fn exchange(&mut self, word: u8) -> Option<u8> {
+        // It may have left an answer and closed.
+        let (_, mut answer) = (self.0.write_all(&[word]), [0]);
+        self.0.read_exact(&mut answer).ok().map(|()| answer[0])
     }
 }
 
@@ -152,13 +167,13 @@ impl Successor {
             self.0.write_all(&[END]).await?;
             self.0.read_u8().await
         };
-        match timeout(PATIENCE, exchange).await {
-            Ok(Ok(READY)) => Ok(()),
-            Ok(_) => Err(io::Error::other("it ended before it was ready")),
-            Err(_) => {
-                Err(io::Error::other(format!("it was not ready in {} s", PATIENCE.as_secs())))
-            }
-        }
+        let ended = |_| io::Error::other("it ended before it served");
+        let Ok(ready) = timeout(PATIENCE, exchange).await else {
+            let _ = self.0.write_all(&[TOO_LATE]).await;
+            return Err(io::Error::other(format!("it was not ready in {} s", PATIENCE.as_secs())));
+        };
+        ready.and(self.0.write_all(&[GO]).await).map_err(ended)?;
+        self.0.read_u8().await.map(drop).map_err(ended)
     }
 
     pub async fn release(mut self) {

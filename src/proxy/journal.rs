@@ -81,7 +81,7 @@ impl Journal {
         let [too_many, too_late, too_big] = all.over_limit;
         let closes = [
             (all.failed, "turned away", failure.as_str()),
-            (all.bad_handshakes, "refused the handshake of", handshake),
+            (all.bad_handshakes, "had a bad handshake from", handshake),
             (too_many, "turned away", "there were max_clients already"),
             (
                 too_late,
@@ -103,7 +103,12 @@ impl Journal {
         ];
         for (topic, (count, deed, cause)) in self.closes.iter_mut().zip(closes) {
             let Some(clients) = topic.news(count, facts.now) else { continue };
-            let line = format!("{deed} {}: {cause}", text::plural(clients, "client"));
+            let which = if clients > 1 && self.last_causes.iter().any(|last| last == cause) {
+                ", the last"
+            } else {
+                ""
+            };
+            let line = format!("{deed} {}{which}: {cause}", text::plural(clients, "client"));
             if deed == "turned away" { tracing::error!("{line}") } else { tracing::warn!("{line}") }
         }
     }
@@ -112,7 +117,7 @@ impl Journal {
     fn write_topology(&mut self, facts: &Facts) {
         let warnings = facts.warnings();
         // A cause may differ from one try to the next.
-        let topic = |warning: &str| warning.split(':').next().map(String::from);
+        let topic = |warning: &str| warning.split(": ").next().map(String::from);
         for warning in
             warnings.iter().filter(|new| !self.warnings.iter().any(|old| topic(old) == topic(new)))
         {

@@ -11,10 +11,12 @@ use crate::{
     renewable::Renew,
     report::{Facts, Regime},
     session::Shared,
-    tls::Serving,
-    upstream::{Connection, Upstream, describe_commands},
+    tls::{self, Serving},
+    topology::Node,
+    upstream::{Connection, LOGIN_REJECTED, Upstream, describe_commands},
 };
 use arc_swap::ArcSwap;
+use jiff::Timestamp;
 use redis_protocol::resp2::types::OwnedFrame;
 use std::{
     sync::{
@@ -51,6 +53,7 @@ pub struct Monitor {
     pub(super) tls: Option<Serving>,
     /// All that is made from files which may change.
     renewables: ArcSwap<Vec<Arc<dyn Renew>>>,
+    expiries: ArcSwap<Vec<(&'static str, Timestamp)>>,
     pub(super) clock: Clock,
     pub(super) snapshot: ArcSwap<Snapshot>,
     pub(super) regime: ArcSwap<Regime>,
@@ -82,6 +85,7 @@ impl Monitor {
         renewables.extend(tls.clone().map(|tls| tls as Arc<dyn Renew>));
         let monitor = Self {
             renewables: ArcSwap::from_pointee(renewables),
+            expiries: ArcSwap::from_pointee(tls::expiries(&settings)),
             tls,
             buffered: Budget::default(),
             listeners_kept: Budget::default(),
@@ -144,6 +148,7 @@ impl Monitor {
             clients: self.clients(),
             buffered: self.buffered.total(),
             topology: self.upstream.topology(),
+            expiries: self.expiries.load_full(),
             stale_files: self.renewables.load().iter().filter_map(|one| one.trouble()).collect(),
             started: self.clock.started(),
             now: self.clock.now(),
@@ -159,11 +164,18 @@ impl Monitor {
         self.renewables.rcu(|all| [all.to_vec(), vec![renewable.clone()]].concat());
     }
 
-    pub(super) async fn renew_files(&self) {
+    pub(super) async fn renew_files(self: &Arc<Self>) {
         loop {
             tokio::time::sleep(RENEW_EVERY).await;
-            let all = self.renewables.load_full();
-            let renew = move || Vec::from_iter(all.iter().filter_map(|one| one.renew()));
+            let monitor = self.clone();
+            let renew = move || {
+                let renewed =
+                    Vec::from_iter(monitor.renewables.load().iter().filter_map(|one| one.renew()));
+                if !renewed.is_empty() {
+                    monitor.expiries.store(tls::expiries(&monitor.settings).into());
+                }
+                renewed
+            };
             for files in tokio::task::spawn_blocking(renew).await.unwrap_or_default() {
                 tracing::info!("reloaded {files}");
             }
@@ -174,10 +186,33 @@ impl Monitor {
     pub async fn upstream_health(&self) -> Result<(), String> {
         let mut health = self.health.lock().await;
         if self.clock.now() >= health.0 + HEALTH_KEPT_FOR {
-            let answer = self.ask("PING", false).await.map(drop);
+            let answer = self.ping().await;
             *health = (self.clock.now(), answer);
         }
         health.1.clone()
+    }
+
+    /// In a Cluster any node will do, since one that hangs must not take every proxy out of its balancer.
+    async fn ping(&self) -> Result<(), String> {
+        let topology = self.upstream.topology();
+        let seeds = Some(topology.seeds()).filter(|seeds| seeds.len() > 1).unwrap_or_default();
+        let ping = async |place: usize| self.ask(seeds.get(place).copied(), "PING", false).await;
+        let mut failure = String::new();
+        tokio::select! {
+        Ok(_) = async { ping(0).await.map_err(|cause| failure = cause) } => Ok(()),
+        Ok(_) = ping(1), if seeds.len() > 1 => Ok(()),
+        Ok(_) = ping(2), if seeds.len() > 2 => Ok(()),
+        else => Err(failure),
+        }
+    }
+
+    /// Whether it can reach the upstream, and has its login accepted there.
+    pub(super) async fn check_fitness(&self) -> Result<(), String> {
+        self.ping().await?;
+        match self.ask(None, "PING", true).await {
+            Ok(OwnedFrame::Error(message)) if message.starts_with(LOGIN_REJECTED) => Err(message),
+            _ => Ok(()),
+        }
     }
 
     pub(super) fn clients(&self) -> usize {
@@ -198,7 +233,7 @@ impl Monitor {
         let address = self.upstream.address();
         let mut has_warned = false;
         let reply = loop {
-            match self.ask("COMMAND", true).await {
+            match self.ask(None, "COMMAND", true).await {
                 Ok(reply) => break reply,
                 Err(cause) if !has_warned => {
                     tracing::warn!("upstream {address} is not available: {cause}")
@@ -214,6 +249,9 @@ impl Monitor {
                  Unless you give respguard one of its own, as in --upstream {}, {WITHOUT}",
                 address.url("user:password@")
             ),
+            OwnedFrame::Error(message) if message.starts_with(LOGIN_REJECTED) => tracing::warn!(
+                "upstream {address} answers, but {message}; check its user and password"
+            ),
             OwnedFrame::Error(message) => {
                 let message = escape(message.as_bytes());
                 tracing::warn!("upstream {address} refused COMMAND ({message}), so {WITHOUT}");
@@ -228,12 +266,19 @@ impl Monitor {
         }
     }
 
-    /// One command on a connection of its own. A login that fails leaves the reply to say so.
-    async fn ask(&self, command: &str, log_in: bool) -> Result<OwnedFrame, String> {
+    /// One command on a connection of its own, to `node` or to any. A login that fails leaves the reply to say so.
+    async fn ask(
+        &self,
+        node: Option<&Arc<Node>>,
+        command: &str,
+        log_in: bool,
+    ) -> Result<OwnedFrame, String> {
         let exchange = async {
-            let (_, stream) =
-                self.upstream.connect_to_any().await.map_err(|error| error.to_string())?;
-            let mut connection = Connection::new(stream);
+            let stream = match node {
+                Some(node) => self.upstream.connect(node).await,
+                None => self.upstream.connect_to_any().await.map(|(_, stream)| stream),
+            };
+            let mut connection = Connection::new(stream.map_err(|error| error.to_string())?);
             if let Some(login) = self.upstream.login().filter(|_| log_in)
                 && let Err(error) = connection.log_in(&login).await
             {

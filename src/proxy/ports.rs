@@ -23,15 +23,30 @@ pub enum Role {
     Activated,
     Sentinel,
     Node,
+    /// A node's port that systemd holds too, so that it could not be opened again.
+    ActivatedNode,
 }
 
 impl Role {
     /// A handover names a role by its place here, so new ones go last.
-    pub const ALL: [Self; 5] =
-        [Self::Admin, Self::Main, Self::Activated, Self::Sentinel, Self::Node];
+    pub const ALL: [Self; 6] =
+        [Self::Admin, Self::Main, Self::Activated, Self::Sentinel, Self::Node, Self::ActivatedNode];
 
     fn flag(self) -> &'static str {
-        ["--admin", "--listen", "--listen", "--sentinel-listen", "--node-ports"][self as usize]
+        match self {
+            Self::Admin => "--admin",
+            Self::Main | Self::Activated => "--listen",
+            Self::Sentinel => "--sentinel-listen",
+            Self::Node | Self::ActivatedNode => "--node-ports",
+        }
+    }
+
+    pub fn is_node(self) -> bool {
+        matches!(self, Self::Node | Self::ActivatedNode)
+    }
+
+    pub fn is_activated(self) -> bool {
+        matches!(self, Self::Activated | Self::ActivatedNode)
     }
 }
 
@@ -80,13 +95,20 @@ impl Ports {
     pub fn open(&self, role: Role, address: ListenAddress) -> Result<Arc<Listener>, StartError> {
         let port = self.take_inherited(role, &address).map_or_else(
             || {
-                Listener::open(&address, self.keepalive, self.socket_mode)
+                Listener::open(&address, self.keepalive)
                     .map(|listener| Port { role, listener: listener.into() })
             },
             Ok,
         );
-        let port =
-            port.map_err(|cause| StartError::Listen { address, flag: role.flag(), cause })?;
+        let set_mode = |port: Port| match self.socket_mode.filter(|_| port.role == Role::Main) {
+            Some(mode) => port.listener.set_mode(mode).map(|()| port),
+            None => Ok(port),
+        };
+        let port = port.and_then(set_mode).map_err(|cause| StartError::Listen {
+            address,
+            flag: role.flag(),
+            cause,
+        })?;
         self.open.send_modify(|(stage, open)| {
             open.extend((*stage != Stage::Closed).then(|| port.clone()))
         });
@@ -102,7 +124,12 @@ impl Ports {
             inherited.iter().position(|port| is_activated(port) || (takes_any && port.role == role))
         })?;
         let port = inherited.remove(place);
-        Some(if is_activated(&port) { port } else { Port { role, ..port } })
+        let role = match role {
+            Role::Main if port.role.is_activated() => Role::Activated,
+            Role::Node if port.role.is_activated() => Role::ActivatedNode,
+            role => role,
+        };
+        Some(Port { role, ..port })
     }
 
     fn inherited(&self) -> MutexGuard<'_, Vec<Port>> {
@@ -113,13 +140,15 @@ impl Ports {
         self.open.subscribe()
     }
 
+    /// Those in use, and then any from systemd that a node may yet need.
     pub fn all(&self) -> Vec<Port> {
-        self.open.borrow().1.clone()
+        let open = self.open.borrow().1.clone();
+        [open, self.inherited().clone()].concat()
     }
 
     /// Lets go of what the process before this one had, and this one has no use for.
     pub fn start_accepting(&self) {
-        self.inherited().retain(|port| port.role == Role::Activated);
+        self.inherited().retain(|port| port.role.is_activated());
         self.open.send_modify(|(stage, _)| *stage = Stage::Accepting);
     }
 
@@ -138,7 +167,7 @@ impl Ports {
         let mut plan = PortPlan {
             range: listening.node_ports.clone().unwrap_or(default_ports(listen.port())),
             pins: listening.pinned_ports,
-            taken: self.all().iter().filter_map(port_number).collect(),
+            taken: self.open.borrow().1.iter().filter_map(port_number).collect(),
         };
         move |listings| loop {
             // A node on this host must find its ports free when it restarts.
@@ -160,9 +189,11 @@ impl Ports {
                 unused.count() > 0
             });
             let open: Vec<_> = self
-                .all()
+                .open
+                .borrow()
+                .1
                 .iter()
-                .filter(|port| port.role == Role::Node)
+                .filter(|port| port.role.is_node())
                 .filter_map(port_number)
                 .collect();
             for (listing, port) in listings.iter().zip(&mut table.ports) {

@@ -4,7 +4,7 @@
 use super::Monitor;
 use crate::{
     command::NodeId,
-    detect::{Clues, Deed, KeyEntry, Micros, SECOND, Tally},
+    detect::{Clues, Connections, Deed, KeyEntry, Micros, SECOND, Tally},
     probe::Vitals,
     report::{Facts, Outlook, ServerOutlook, Stall},
     stall::Detective,
@@ -99,7 +99,7 @@ impl Rounds {
                 known.map(|place| before.swap_remove(place).memory).unwrap_or_default();
             let checkup = vitals.latest();
             checkup.info.iter().for_each(|info| note_memory(&mut memory, checkup.at, info.memory));
-            if seems_down(member, second.tallies) {
+            if seems_down(member, checkup.at, facts, second.tallies) {
                 vitals.hurry(false);
             }
 
@@ -136,21 +136,22 @@ impl Rounds {
     }
 }
 
-/// Whether a client could not reach it, or it was sent something and said nothing.
-fn seems_down(member: &Member, tallies: &[Tally]) -> bool {
-    let sum = |count: &dyn Fn(&Tally) -> u64| tallies.iter().map(count).sum::<u64>();
+/// Whether a client could not reach it, or it was sent something since it was `checked` and said nothing.
+fn seems_down(member: &Member, checked: Micros, facts: &Facts, tallies: &[Tally]) -> bool {
     if member.listing.is_none() {
-        let counts = |count: fn(&crate::detect::Connections) -> u64| {
-            sum(&|tally| count(&tally.traffic.connections))
+        let sum = |count: fn(&Connections) -> u64| {
+            tallies.iter().map(|tally| count(&tally.traffic.connections)).sum::<u64>()
         };
-        return counts(|all| all.failed) > 0
-            || (counts(|all| all.bytes_in) > 0 && counts(|all| all.bytes_out) == 0);
+        return sum(|all| all.failed) > 0
+            || (sum(|all| all.bytes_in) > 0 && sum(|all| all.bytes_out) == 0);
     }
-    let load =
-        |tally: &Tally| tally.traffic.nodes.get(&member.node.id).copied().unwrap_or_default();
+    let last_sent =
+        facts.snapshot.traffic.nodes.get(&member.node.id).map_or(0, |load| load.last_sent);
+    // Its pulse may be a moment behind, so a node that has just gone idle can get one checkup too.
+    let heard = member.node.pulse.last_heard();
     let name = Some(member.node.place.to_string());
-    tallies.iter().any(|tally| tally.unreached == name)
-        || (sum(&|tally| load(tally).bytes) > 0 && sum(&|tally| load(tally).requests) == 0)
+    (last_sent > checked.max(heard) && heard + SECOND / 2 < facts.now)
+        || tallies.iter().any(|tally| tally.unreached == name)
 }
 
 fn note_memory(memory: &mut VecDeque<(Micros, u64)>, at: Micros, bytes: u64) {

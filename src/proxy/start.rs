@@ -57,7 +57,7 @@ pub enum StartError {
 fn listen_help(cause: &io::Error, flag: &str) -> String {
     match cause.kind() {
         io::ErrorKind::AddrInUse if ["--listen", "--admin"].contains(&flag) => format!(
-            "stop the program that has the port, or choose another with {flag}; to replace a running respguard, add --takeover"
+            "stop the program that has the port, or choose another with {flag}; to replace a running respguard, give --takeover and its --data-dir"
         ),
         io::ErrorKind::AddrInUse => {
             format!("stop the program that has the port, or choose another with {flag}")
@@ -77,7 +77,7 @@ impl Proxy {
         asked: Settings,
         admin: SocketAddr,
         ports: Arc<Ports>,
-        predecessor: Option<Predecessor>,
+        mut predecessor: Option<Predecessor>,
     ) -> anyhow::Result<Self> {
         let mut settings = Settings { admin, ..asked.clone() };
         let upstream = open_ports(&mut settings, &ports).await?;
@@ -104,10 +104,10 @@ impl Proxy {
             .for_each(|keepsake| keepsake.restore(&monitor.shared.keys, monitor.clock.now()));
         follow_upstream(&monitor, &ports).await?;
         if predecessor.is_some()
-            && let Err(cause) = monitor.upstream_health().await
+            && let Err(cause) = monitor.check_fitness().await
         {
             bail!(
-                "the running proxy stays, since this one cannot reach {}: {cause}",
+                "the running proxy stays, since this one cannot use {}: {cause}",
                 monitor.upstream.address()
             );
         }
@@ -115,6 +115,9 @@ impl Proxy {
         let crew = Crew::start(&monitor, &ports).map_err(StartError::Threads)?;
         let steward =
             Arc::new(Steward::new(monitor.clone(), crew.clone(), shelf, keepsake.as_ref(), asked));
+        if predecessor.as_mut().is_some_and(|predecessor| !predecessor.consents()) {
+            bail!("the running proxy stays, since this one took too long to start");
+        }
         ports.start_accepting();
         // systemd must know who is to stay before the other one exits.
         let _ = sd_notify::notify(&[NotifyState::MainPid(std::process::id()), NotifyState::Ready]);

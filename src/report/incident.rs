@@ -38,6 +38,7 @@ pub struct StallsReport {
 pub struct Stall {
     pub at: Timestamp,
     pub duration_ms: u64,
+    /// Only with Sentinel or a Cluster.
     pub node: Option<String>,
     pub slot: Option<u16>,
     pub delayed_requests: u64,

@@ -22,6 +22,7 @@ mod stalls;
 mod step;
 pub mod tables;
 pub mod text;
+mod warnings;
 
 pub use chart::{Grid, KeyPoint};
 pub use incident::*;
@@ -39,8 +40,8 @@ use crate::{
     command::{Catalog, Effect, KeyType},
     config::Settings,
     detect::{
-        self, Caller, CommandStats, Expiry, KeyEntry, KeyTable, Micros, Probing, Ranking, Row,
-        SECOND, Snapshot, Summary,
+        self, Caller, CommandStats, Expiry, KeyEntry, KeyTable, Limit, Micros, Probing, Ranking,
+        Row, SECOND, Snapshot, Summary,
     },
     key::escape,
     sketch::Weight,
@@ -72,6 +73,8 @@ pub struct Facts<'a> {
     pub topology: Arc<Topology>,
     /// Why some certificate or password files, as they are now, are not in use.
     pub stale_files: Vec<String>,
+    /// When each certificate of our own ends, by its setting.
+    pub expiries: Arc<Vec<(&'static str, Timestamp)>>,
     pub clients: usize,
     /// What counts against `max_buffered`.
     pub buffered: usize,
@@ -254,7 +257,9 @@ impl Facts<'_> {
             threads: self.settings.threads,
             clients: self.clients,
             connections: connections.opened,
-            failed_connections: connections.failed,
+            failed_connections: connections.failed
+                + connections.bad_handshakes
+                + connections.over_limit[Limit::Clients as usize],
             opaque_connections: connections.went_opaque,
             requests: self.snapshot.traffic.all_commands().requests,
             requests_per_second: per_second(recent.requests),

@@ -1,6 +1,6 @@
 //! The nodes, their shares of the load, and the keys and hash tags that make those uneven.
 
-use super::{Facts, text, timestamp};
+use super::{Facts, TOP, text, timestamp};
 use crate::{
     detect::{Family, Load, Ranking},
     key,
@@ -9,11 +9,13 @@ use crate::{
 };
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use std::{collections::HashMap, sync::atomic::Ordering::Relaxed};
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::atomic::Ordering::Relaxed,
+};
 
 /// Of each kind, for each shard.
 const CAUSES_SHOWN: usize = 5;
-const KEYS_SEARCHED: usize = 200;
 /// A shard with this many times the average is worth a sentence, and so is a cause with this share of it.
 const SKEWED: f64 = 1.3;
 const LEAST_SHARE: f64 = 0.1;
@@ -99,7 +101,11 @@ impl Facts<'_> {
         }
         let describe = |member: &Member| {
             let (node, listing) = (&member.node, member.listing.as_ref());
-            let all = Load { requests: total.requests, bytes: total.bytes_in + total.bytes_out };
+            let all = Load {
+                requests: total.requests,
+                bytes: total.bytes_in + total.bytes_out,
+                last_sent: 0,
+            };
             let load = if node.is_followed {
                 loads.get(&node.id).copied().unwrap_or_default()
             } else {
@@ -127,38 +133,41 @@ impl Facts<'_> {
             }
         };
         let mut nodes = Vec::from_iter(topology.members.iter().map(describe));
-        let owner = |name: &[u8]| {
-            let owner = topology.owner(name)?;
-            topology.nodes().position(|node| *node == owner.node)
-        };
-        for row in timeline.top(window_seconds, by, KEYS_SEARCHED).rows {
-            let list = owner(&row.name).map(|place| &mut nodes[place].hot_keys);
-            add(list, || Contributor {
+        let places: HashMap<_, _> = topology.nodes().map(|node| node.id).zip(0_usize..).collect();
+        let owner = |name: &[u8]| Some(places[&topology.owner(name)?.node.id]);
+        // A quiet shard's hottest keys may be far down the list.
+        let searched = if topology.members.len() > 1 { usize::MAX } else { TOP };
+        let rows = timeline.top(window_seconds, by, searched).rows;
+        for (place, row) in leaders(&rows, |row| Some((owner(&row.name)?, row.usage.weight()))) {
+            nodes[place].hot_keys.push(Contributor {
                 db: row.db,
                 ..self.contributor(&row.name, row.usage.weight())
             });
         }
-        let tags = Family::merge(timeline.window(window_seconds).flat_map(|second| &*second.tags));
+        let mut tags =
+            Family::merge(timeline.window(window_seconds).flat_map(|second| &*second.tags));
+        // With one key, a tag says no more than that key.
+        tags.retain(|tag| tag.stats.distinct_keys() > 1 && self.settings.upstream.is_cluster());
         let weight = |tag: &Family| Weight {
             requests: tag.stats.requests.round() as u64,
             bytes: tag.stats.bytes() as u64,
         };
-        // With one key, a tag says no more than that key.
-        let mut tags = Vec::from_iter(tags.into_iter().filter(|tag| tag.stats.distinct_keys() > 1));
-        tags.sort_by_key(|tag| (by.order(weight(tag)), tag.name.clone()));
-        for family in tags.iter().filter(|_| self.settings.upstream.is_cluster()) {
-            let tag =
-                (!self.regime.names.is_hidden(&family.example)).then(|| key::escape(&family.name));
-            let list = owner(&family.example).map(|place| &mut nodes[place].hash_tags);
-            add(list, || Contributor {
-                tag,
+        for (place, family) in leaders(&tags, |tag| Some((owner(&tag.example)?, weight(tag)))) {
+            nodes[place].hash_tags.push(Contributor {
+                tag: (!self.regime.names.is_hidden(&family.example))
+                    .then(|| key::escape(&family.name)),
                 keys: family.stats.distinct_keys(),
                 ..self.contributor(&family.example, weight(family))
             });
         }
         for entry in self.keys.biggest(self.now) {
             let (name, size) = (&entry.key.name, entry.size);
-            add(owner(name).map(|place| &mut nodes[place].big_keys), || BulkyKey {
+            let Some(place) =
+                owner(name).filter(|place| nodes[*place].big_keys.len() < CAUSES_SHOWN)
+            else {
+                continue;
+            };
+            nodes[place].big_keys.push(BulkyKey {
                 key: self.key_name(name),
                 db: entry.key.db,
                 slot: self.slot_of(name),
@@ -227,10 +236,24 @@ impl Facts<'_> {
     }
 }
 
-fn add<T>(list: Option<&mut Vec<T>>, item: impl FnOnce() -> T) {
-    if let Some(list) = list.filter(|list| list.len() < CAUSES_SHOWN) {
-        list.push(item());
+/// Each node's first few by requests and by bytes. `weigh` gives an item's node too.
+fn leaders<T>(
+    items: &[T],
+    weigh: impl Fn(&T) -> Option<(usize, Weight)>,
+) -> impl Iterator<Item = (usize, &T)> {
+    let weighed =
+        items.iter().zip(0_usize..).filter_map(|(item, index)| Some((weigh(item)?, index)));
+    let (mut weighed, mut chosen) = (Vec::from_iter(weighed), BTreeSet::new());
+    for by in [Ranking::Requests, Ranking::Bytes] {
+        weighed.sort_by_key(|((node, weight), _)| (*node, by.order(*weight)));
+        let of_each = weighed.chunk_by(|((a, _), _), ((b, _), _)| a == b);
+        chosen.extend(
+            of_each
+                .flat_map(|list| list.iter().take(CAUSES_SHOWN))
+                .map(|((node, _), index)| (*node, *index)),
+        );
     }
+    chosen.into_iter().map(|(node, index)| (node, &items[index]))
 }
 
 impl NodesReport {
@@ -240,6 +263,16 @@ impl NodesReport {
         for NodeLoad { shard, requests, bytes, .. } in &self.nodes {
             let sum = shards.entry(shard.clone()).or_default();
             *sum = *sum + Weight { requests: *requests, bytes: *bytes };
+        }
+        for node in &mut self.nodes {
+            let Weight { requests, bytes } = shards[&node.shard];
+            for list in [&mut node.hot_keys, &mut node.hash_tags] {
+                // Under an even load, some key is the hottest by mere chance.
+                list.retain(|one| one.requests * 100 > requests || one.bytes * 100 > bytes);
+                list.sort_by_key(|one| {
+                    by.order(Weight { requests: one.requests, bytes: one.bytes })
+                });
+            }
         }
         self.nodes.sort_by_key(|node| {
             (
@@ -286,15 +319,22 @@ impl NodesReport {
 const MEMORY: usize = 2;
 
 fn explain(head: &NodeLoad, measure: usize, (most, all): (u64, u64), ratio: f64) -> String {
-    let noun = ["requests", "traffic", "memory"][measure];
-    let contributors = head.hash_tags.iter().chain(&head.hot_keys);
+    let noun = ["requests", "bytes", "memory"][measure];
+    let describe = |one: &Contributor| {
+        let mut tags = head.hash_tags.iter().filter_map(|other| other.tag.as_ref());
+        let is_tagged = one.keys == 1 && tags.any(|tag| one.key.contains(&format!("{{{tag}}}")));
+        (
+            [one.requests, one.bytes][measure],
+            one.label() + if is_tagged { " among them" } else { "" },
+        )
+    };
     let mut causes = match measure {
         MEMORY => Vec::from_iter(
             head.big_keys
                 .iter()
                 .filter_map(|key| Some((key.bytes?, text::brief_key(&key.key, key.db)))),
         ),
-        _ => contributors.map(|one| ([one.requests, one.bytes][measure], one.label())).collect(),
+        _ => head.hash_tags.iter().chain(&head.hot_keys).map(describe).collect(),
     };
     causes.retain(|(amount, _)| *amount as f64 >= most as f64 * LEAST_SHARE);
     causes.sort_by_key(|(amount, _)| std::cmp::Reverse(*amount));

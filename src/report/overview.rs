@@ -5,7 +5,6 @@ use super::{
     Overview, STATUS_SECONDS, Silence, Stall, Totals, UpstreamHealth, text, timestamp,
 };
 use crate::{
-    config::{Settings, Shape, UpstreamAddress},
     detect::{CommandStats, Micros, ProbeState, SECOND},
     stall::{Cause, Checkup, Info},
     topology::Member,
@@ -169,45 +168,6 @@ impl Facts<'_> {
         primaries.find_map(|server| {
             Some(format!("node {}: {}", server.member.node.place, server.checkup.failure.as_ref()?))
         })
-    }
-
-    /// What is wrong with the way that the proxy is deployed.
-    pub fn warnings(&self) -> Vec<String> {
-        let (Settings { upstream, dialing, listening, .. }, topology) =
-            (self.settings, &self.topology);
-        let is_node =
-            self.outlook.servers.iter().any(|server| {
-                server.checkup.info.as_ref().is_some_and(|info| info.mode == "cluster")
-            });
-        let as_cluster = UpstreamAddress {
-            shape: Shape::Cluster { seeds: upstream.hosts().into() },
-            ..upstream.clone()
-        };
-        let sent_away = self.snapshot.traffic.connections.sent_away;
-        let bypass = match upstream.is_single() {
-            true if is_node => Some(format!(
-                "{upstream} is a node of a Cluster, so clients will go to the nodes directly, around every rule. Use --upstream {as_cluster}"
-            )),
-            true if sent_away > 0 => Some(format!(
-                "{upstream} has redirected clients to other servers, around every rule. For a Cluster use --upstream {as_cluster}, and for a replica name its primary"
-            )),
-            _ => None,
-        };
-        let stale =
-            topology.trouble.as_ref().filter(|_| !upstream.is_single()).map(
-                |trouble| match topology.members.len() {
-                    0 => format!("No client can be served: {trouble}"),
-                    _ => format!("The nodes may be out of date: {trouble}"),
-                },
-            );
-        let open = (dialing.share_cert_login == Some(true) && listening.tls_client_ca.is_none())
-.then(|| "Whoever can connect is logged in by --upstream-cert. To admit only your apps, give --tls-client-ca".into());
-        let insecure = (dialing.upstream_insecure == Some(true)).then(|| {
-            "The upstream's certificate is not checked, because of --upstream-insecure".into()
-        });
-        let files =
-            self.stale_files.iter().map(|cause| format!("A changed file is NOT in force: {cause}"));
-        [bypass, stale, open, insecure].into_iter().flatten().chain(files).collect()
     }
 
     fn attention(&self) -> Vec<Note> {

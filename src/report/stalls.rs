@@ -18,7 +18,7 @@ impl Facts<'_> {
         let mut described = Stall {
             at: precise_timestamp(stall.began),
             duration_ms: (stall.duration + 500) / 1000,
-            node: Some(node.place.to_string()),
+            node: node.is_followed.then(|| node.place.to_string()),
             slot: key.filter(|_| !verdict.is_key_cut).and_then(|key| self.slot_of(&key.name)),
             delayed_requests: stall.delayed_requests,
             cause: verdict.cause,

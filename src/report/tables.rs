@@ -81,21 +81,23 @@ pub fn hot(report: &HotReport, groups: &[Vec<&HotKey>]) -> Table {
         column("COMMANDS", Style::Text, 4),
         column("TOP CALLER", Style::Text, 0),
     ];
-    Table { columns, rows: groups.iter().map(row).collect() }
-        .with_places(groups.iter().map(|group| (&*group[0].node, group[0].slot)))
+    Table { columns, rows: groups.iter().map(row).collect() }.with_places(
+        report.keys.iter().any(|key| key.slot.is_some()),
+        groups.iter().map(|group| (Some(&group[0].node), group[0].slot)),
+    )
 }
 
 impl Table {
-    /// Adds each key's node and slot, if they are in a Cluster.
+    /// Adds each row's node and slot, if `is_cluster`.
     fn with_places<'a>(
         mut self,
-        places: impl Iterator<Item = (&'a str, Option<u16>)> + Clone,
+        is_cluster: bool,
+        places: impl Iterator<Item = (Option<&'a String>, Option<u16>)>,
     ) -> Self {
-        let first = places.clone().next().map(|(node, _)| node);
-        if places.clone().any(|(node, slot)| slot.is_some() || Some(node) != first) {
+        if is_cluster {
             self.columns.extend([column("NODE", Style::Text, 1), column("SLOT", Style::Number, 5)]);
             for (row, (node, slot)) in self.rows.iter_mut().zip(places) {
-                row.extend(or_unknown([Some(node.into()), slot.map(|slot| slot.to_string())]));
+                row.extend(or_unknown([node.cloned(), slot.map(|slot| slot.to_string())]));
             }
         }
         self
@@ -133,7 +135,9 @@ pub fn nodes(report: &NodesReport) -> Table {
             }),
             Some(text::bytes(per_second(node.bytes))),
             node.memory.map(|memory| text::bytes(memory as f64)),
-            top.map(|top| top.label()),
+            top.map(|top| {
+                top.tag.as_ref().map_or_else(|| top.key.clone(), |tag| format!("tag {{{tag}}}"))
+            }),
             biggest,
         ])
     };
@@ -191,8 +195,10 @@ pub fn big<'a>(keys: impl IntoIterator<Item = &'a BigKey>, now: Timestamp) -> Ta
         column("BY", Style::Text, 0),
     ];
     let keys = Vec::from_iter(keys);
-    Table { columns, rows: keys.iter().copied().map(row).collect() }
-        .with_places(keys.iter().map(|key| (&*key.node, key.slot)))
+    Table { columns, rows: keys.iter().copied().map(row).collect() }.with_places(
+        keys.iter().any(|key| key.slot.is_some()),
+        keys.iter().map(|key| (Some(&key.node), key.slot)),
+    )
 }
 
 pub fn hot_and_big(keys: &[BigKey]) -> Table {
@@ -298,7 +304,8 @@ pub fn stalls(stalls: &[Stall]) -> Table {
     ];
 
     Table { columns, rows: rows.collect() }.with_places(
-        stalls.iter().map(|stall| (stall.node.as_deref().unwrap_or(UNKNOWN), stall.slot)),
+        stalls.iter().any(|stall| stall.node.is_some()),
+        stalls.iter().map(|stall| (stall.node.as_ref(), stall.slot)),
     )
 }
 

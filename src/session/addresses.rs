@@ -17,7 +17,7 @@ pub struct Addresses {
     /// What the value being read is, if it may have any. It is held until whole.
     pub expected: Option<Addressed>,
     marks: Vec<(Addressed, Range<usize>)>,
-    /// The upstream no longer sends one value after another.
+    /// The upstream no longer sends one value after another, as when it feeds a replica.
     pub is_unframed: bool,
 }
 
@@ -25,6 +25,11 @@ impl Session {
     #[inline(always)]
     pub fn has_addresses(&self) -> bool {
         !self.addresses.marks.is_empty()
+    }
+
+    /// Whether it has asked Valkey for redirects.
+    pub fn takes_redirects(&self) -> bool {
+        self.mirror.standing.takes_redirects
     }
 
     /// Replaces each marked reply. If `rewrite` gives up on one, nothing changes and this is false.

@@ -183,7 +183,8 @@ impl Session {
         cx.tally.traffic.connections.bytes_in += input.len() as u64;
         self.mirror.enrol(cx.tally);
         if self.node.is_followed {
-            cx.tally.traffic.node(self.node.id).bytes += input.len() as u64;
+            let load = cx.tally.traffic.node(self.node.id);
+            (load.bytes, load.last_sent) = (load.bytes + input.len() as u64, cx.now);
         }
         let mut output = self.admit(input, cx);
         if self.barrier.is_up() {

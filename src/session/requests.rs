@@ -271,7 +271,6 @@ impl Session {
             Control::Script => is_subcommand("DEBUG"),
             _ => false,
         };
-        self.addresses.is_unframed |= control == Control::Unpaired;
         if ends_pairing {
             self.end_pairing(cx);
         }

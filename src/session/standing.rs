@@ -20,7 +20,7 @@ const OTHER_MODE: u8 = 1 << 7;
 #[derive(Default)]
 pub struct Standing {
     login: Option<Box<Login>>,
-    takes_redirects: bool,
+    pub takes_redirects: bool,
     reads_replicas: bool,
     /// The modes that are on, as bits.
     modes: u8,

@@ -25,6 +25,8 @@ pub struct Checkup {
     pub address: Option<SocketAddr>,
     pub seen_as: Option<SocketAddr>,
     pub info: Option<Info>,
+    /// `standalone`, `cluster` or `sentinel`.
+    pub mode: Option<String>,
     pub follows_stall: bool,
     /// Asked for only after a stall.
     pub slow_log: Option<SlowLog>,
@@ -33,8 +35,7 @@ pub struct Checkup {
 #[derive(Clone, Debug, Default)]
 pub struct Info {
     pub server: String,
-    /// `standalone` or `cluster`.
-    pub mode: String,
+
     pub uptime_seconds: u64,
     pub clock: Micros,
     pub memory: u64,
@@ -103,7 +104,6 @@ impl Info {
         let text = |text: &str| crate::key::escape(text.as_bytes());
         Some(Self {
             server: text(&server_name(|name| fields.get(name).copied()).unwrap_or_default()),
-            mode: text(fields.get("redis_mode").or(fields.get("server_mode")).unwrap_or(&"")),
             uptime_seconds: count("uptime_in_seconds"),
             clock: count("server_time_usec"),
             memory: figure("used_memory")?,

@@ -54,7 +54,8 @@ fn describe(fault: &Fault, issuers: &str) -> String {
             "is not from a trusted issuer; give the issuer's certificate with {issuers}, and any intermediates that the peer leaves out"
         ),
         Fault::ExpiredContext { not_after, .. } => format!("expired at {}; renew it", date(not_after)),
-        Fault::NotValidYetContext { not_before, .. } => {
+        Fault::Expired => "has expired; renew it".into(),
+Fault::NotValidYetContext { not_before, .. } => {
             format!("is not valid until {}; check this host's clock", date(not_before))
         }
         Fault::NotValidForNameContext { expected, presented } if presented.is_empty() => format!(

@@ -5,19 +5,25 @@ mod verifier;
 
 pub use mistakes::{Peer, explain};
 
-use crate::{config::Dialing, renewable::Renewable};
+use crate::{
+    config::{Dialing, Settings},
+    renewable::Renewable,
+};
 use anyhow::{Context, anyhow, bail, ensure};
+use jiff::Timestamp;
 use rustls::{
-    ClientConfig, RootCertStore, ServerConfig,
-    client::WebPkiServerVerifier,
+    CertificateError, ClientConfig, Error, RootCertStore, ServerConfig,
+    client::{WebPkiServerVerifier, danger::ServerCertVerifier},
     crypto::CryptoProvider,
-    pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
+    pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::WebPkiClientVerifier,
     sign::{CertifiedKey, SingleCertAndKey},
 };
 use std::{
+    net::IpAddr,
     path::{Path, PathBuf},
     sync::Arc,
+    time::Duration,
 };
 
 pub type Serving = Arc<Renewable<ServerConfig>>;
@@ -88,6 +94,42 @@ fn identity(cert: &Path, key: &Path) -> anyhow::Result<Arc<SingleCertAndKey>> {
         )
     })?;
     Ok(Arc::new(certified.into()))
+}
+
+/// When each certificate of our own ends, by its setting.
+pub fn expiries(settings: &Settings) -> Vec<(&'static str, Timestamp)> {
+    let files = [
+        ("tls_cert", &settings.listening.tls_cert),
+        ("upstream_cert", &settings.dialing.upstream_cert),
+        ("admin_cert", &settings.admin_cert),
+    ];
+    // A pipe can be read only once.
+    files
+        .into_iter()
+        .filter_map(|(setting, file)| {
+            Some((setting, expiry(file.as_ref().filter(|file| file.is_file())?)?))
+        })
+        .collect()
+}
+
+/// The verifier looks at the dates first, and tells the last when it is asked about the far future.
+fn expiry(file: &Path) -> Option<Timestamp> {
+    let verifier =
+        WebPkiServerVerifier::builder_with_provider(issuers(file).ok()?.into(), provider().into())
+            .build()
+            .ok()?;
+    let (name, future) = (
+        ServerName::from(IpAddr::from([0; 4])),
+        UnixTime::since_unix_epoch(Duration::from_secs(1 << 40)),
+    );
+    match verifier.verify_server_cert(certificates(file).ok()?.first()?, &[], &name, &[], future) {
+        Err(Error::InvalidCertificate(CertificateError::ExpiredContext { not_after, .. })) => {
+            Timestamp::from_second(not_after.as_secs().try_into().ok()?).ok()
+        }
+        // It ends before it begins.
+        Err(Error::InvalidCertificate(CertificateError::Expired)) => Some(Timestamp::UNIX_EPOCH),
+        _ => None,
+    }
 }
 
 /// With `client_ca`, clients need a certificate from one of its issuers.

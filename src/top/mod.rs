@@ -79,10 +79,17 @@ pub fn run(client: Client, host: Option<Host>) -> anyhow::Result<()> {
 /// Asks for far more keys than fit, so that the filter has something to search.
 fn fetch_tables(client: &Client, Query { window_seconds, by }: Query) -> anyhow::Result<Tables> {
     let rows = |limit| Ranked { window_seconds, by, limit, at: None };
+    let mut nodes = Some(client.nodes(rows(1))?).filter(|report| report.port_checksum.is_some());
+    // Idle replicas would take the few rows that there are.
+    nodes.iter_mut().for_each(|report| {
+        report
+            .nodes
+            .retain(|node| node.node == node.shard || node.requests > 0 || node.error.is_some())
+    });
     Ok(Tables {
         hot: client.hot(rows(MAX_LIMIT / 4), None)?,
         big: client.big(MAX_LIMIT, None, None)?,
-        nodes: Some(client.nodes(rows(1))?).filter(|nodes| nodes.port_checksum.is_some()),
+        nodes,
         families: client.families(rows(10))?,
         stalls: client.stalls(10, None)?,
     })

@@ -46,6 +46,7 @@ fn state() -> State {
         topology: Default::default(),
         stale_files: Vec::new(),
         buffered: 0,
+        expiries: Default::default(),
         catalog: &shared.catalog,
         regime: regime.into(),
         probing: Default::default(),

@@ -22,6 +22,7 @@ use crate::{
     detect::Pulse,
     key::{self, SLOTS},
 };
+use arc_swap::ArcSwapOption;
 use std::{
     net::SocketAddr,
     sync::{
@@ -37,7 +38,7 @@ pub struct Node {
     /// What its name stood for, if a change to that makes it another server.
     pub addresses: Vec<SocketAddr>,
     /// A name that it announces besides its place.
-    pub hostname: Option<String>,
+    pub hostname: ArcSwapOption<String>,
     /// It is of a Cluster or of Sentinel, and so may send clients to others.
     pub is_followed: bool,
     pub pulse: Pulse,
@@ -53,7 +54,7 @@ impl Node {
             id: NodeId(IDS.fetch_add(1, Relaxed)),
             place,
             addresses,
-            hostname: None,
+            hostname: ArcSwapOption::empty(),
             is_followed: false,
             pulse: Pulse::default(),
             trust: Trust::default(),
@@ -62,8 +63,8 @@ impl Node {
         }
     }
 
-    pub fn followed(host: Host, hostname: Option<String>) -> Self {
-        Self { hostname, is_followed: true, ..Self::single(Place::Tcp(host), Vec::new()) }
+    pub fn followed(host: Host) -> Self {
+        Self { is_followed: true, ..Self::single(Place::Tcp(host), Vec::new()) }
     }
 
     /// From now on nothing that it says may reach a client.
@@ -127,6 +128,8 @@ pub struct Topology {
     pub trouble: Option<String>,
     /// How many sentinels there are besides the one that was asked.
     pub other_sentinels: u64,
+    /// Each listed sentinel that does not answer, with the cause.
+    pub silent_sentinels: Vec<String>,
 }
 
 impl Topology {

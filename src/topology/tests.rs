@@ -14,7 +14,7 @@ ee :0@0 master,noaddr - 0 0 0 disconnected
 fn topology() -> Topology {
     let members =
         parse_nodes(NODES, "10.0.0.1").into_iter().zip(9000..).map(|(listing, port)| Member {
-            node: Node::followed(listing.host.clone(), None).into(),
+            node: Node::followed(listing.host.clone()).into(),
             listing: Some(listing),
             port: Some(port),
         });

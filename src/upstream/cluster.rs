@@ -146,13 +146,13 @@ fn build(
     let table = ports(&listings);
     let members = listings.into_iter().enumerate().map(|(place, listing)| {
         let port = table.ports.get(place).copied().flatten();
-        let same = old.listed_as(listing.id.as_bytes()).filter(|old| {
-            old.port == port
-                && old.node.place == Place::Tcp(listing.host.clone())
-                && old.node.hostname == listing.hostname
-        });
-        let new = || Arc::new(Node::followed(listing.host.clone(), listing.hostname.clone()));
-        Member { node: same.map_or_else(new, |old| old.node.clone()), listing: Some(listing), port }
+        let same = old
+            .listed_as(listing.id.as_bytes())
+            .filter(|old| old.port == port && old.node.place == Place::Tcp(listing.host.clone()));
+        let new = || Arc::new(Node::followed(listing.host.clone()));
+        let node = same.map_or_else(new, |old| old.node.clone());
+        node.hostname.store(listing.hostname.clone().map(Arc::new));
+        Member { node, listing: Some(listing), port }
     });
     let mut topology = Topology::of(members.collect());
     topology.trouble = table.trouble.or_else(|| trouble.clone());
@@ -180,7 +180,7 @@ impl Surveyor<'_> {
         let seeds = self.seeds.iter().cycle().skip(self.turn % self.seeds.len()).take(seeds_asked);
         let others = members
             .map(|member| member.node.clone())
-            .chain(seeds.map(|seed| Arc::new(Node::followed(seed.clone(), None))));
+            .chain(seeds.map(|seed| Arc::new(Node::followed(seed.clone()))));
         let informant = self.informant.take().map(|(node, connection)| (node, Some(connection)));
         let mut best = Err(String::new());
         for (node, connection) in informant.into_iter().chain(others.map(|node| (node, None))) {

@@ -12,6 +12,9 @@ use redis_protocol::resp2::{decode::decode, types::OwnedFrame};
 use std::io;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
+/// How the error for that starts.
+pub const LOGIN_REJECTED: &str = "it rejected respguard's own login";
+
 const MAX_REPLY_BYTES: usize = 16 << 20;
 
 pub struct Connection {
@@ -43,7 +46,7 @@ impl Connection {
             // Only the code: a server without AUTH would repeat the password in its message.
             OwnedFrame::Error(message) => {
                 let code = message.split(' ').next().unwrap_or_default();
-                let complaint = format!("it rejected respguard's own login ({code})");
+                let complaint = format!("{LOGIN_REJECTED} ({code})");
                 Err(io::Error::new(io::ErrorKind::PermissionDenied, complaint))
             }
             _ => Ok(()),

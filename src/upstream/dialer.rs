@@ -96,7 +96,8 @@ impl Dialer {
             addresses => self.connect(addresses).await?,
         });
         let Some(config) = self.tls.as_ref().filter(|_| is_tls) else { return Ok(stream) };
-        let name = self.tls_name.as_ref().or(node.hostname.as_ref()).unwrap_or(&host.name);
+        let announced = node.hostname.load_full();
+        let name = self.tls_name.as_ref().or(announced.as_deref()).unwrap_or(&host.name);
         let name = ServerName::try_from(name.clone()).map_err(|_| {
             ConnectError::Explained(format!(
                 "no certificate can be for {name}; give --upstream-tls-name"
@@ -107,7 +108,7 @@ impl Dialer {
         {
             Ok(handshake) => Ok(handshake?),
             Err(_) => Err(ConnectError::Failed(io::Error::other(format!(
-                "no TLS handshake in {} s; if it does not speak TLS, start the address with redis, not rediss",
+                "no TLS handshake in {} s: it hangs, or it has no TLS and the address must start with redis, not rediss",
                 HANDSHAKE_TIMEOUT.as_secs()
             )))),
         }

@@ -9,7 +9,7 @@ mod sentinel;
 
 pub use cluster::PortTable;
 pub use commands::describe_commands;
-pub use connection::Connection;
+pub use connection::{Connection, LOGIN_REJECTED};
 pub use dialer::ConnectError;
 
 use crate::{

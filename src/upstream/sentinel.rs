@@ -29,7 +29,7 @@ const TIMEOUT: Duration = Duration::from_secs(4);
 /// How soon a primary that was not confirmed is asked again.
 const RETRY_AFTER: Duration = Duration::from_millis(100);
 /// How long the word of a sentinel that has gone silent still counts, while the others catch up.
-const REMEMBERED_FOR: Duration = Duration::from_secs(10);
+const REMEMBERED_FOR: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 struct Opinion {
@@ -62,27 +62,32 @@ pub(super) async fn follow(upstream: &Arc<Upstream>, sentinels: &[Host], name: &
             }
         });
     }
+    let mut adopted = None;
     loop {
         let words = news.borrow_and_update().clone();
-        let opinions = words.iter().filter_map(|word| word.opinion.as_ref());
-        let best = opinions
-            .filter(|opinion| opinion.heard.elapsed() < REMEMBERED_FOR)
-            .min_by_key(|opinion| Reverse(opinion.epoch));
+        let best = newest(&words);
         let mut topology = Topology::clone(&upstream.topology());
-        if words.iter().all(|word| word.failure.is_some()) {
+        topology.silent_sentinels = words.iter().filter_map(|word| word.failure.clone()).collect();
+        if topology.silent_sentinels.len() == words.len() {
             topology.trouble = words[0]
                 .failure
                 .as_ref()
                 .map(|cause| format!("no sentinel names the primary; {cause}"));
+        } else if best
+            .zip(adopted.as_ref())
+            .is_some_and(|(best, adopted)| is_outdated(best, adopted, &words))
+        {
+            topology.trouble = Some("the only sentinels that answer have missed a failover".into());
         } else if let Some(Opinion { primary, other_sentinels, .. }) = best {
+            adopted = best.cloned();
             topology.other_sentinels = *other_sentinels;
             topology.members.retain(|member| member.node.place == Place::Tcp(primary.clone()));
             if topology.members.is_empty() {
                 upstream.publish(topology.clone());
-                let node = Node::followed(primary.clone(), None);
+                let node = Node::followed(primary.clone());
                 let confirmed = tokio::select! {
                     confirmed = confirm(upstream, &node) => confirmed,
-                    _ = news.wait_for(|words| names_newer(words, best)) => continue,
+                    _ = news.wait_for(|words| newest(words).is_some_and(|newest| newest.primary != *primary)) => continue,
                 };
                 topology.trouble = confirmed.as_ref().err().map(|cause| {
                     format!("the sentinels name {primary} as the primary, but {cause}")
@@ -99,12 +104,22 @@ pub(super) async fn follow(upstream: &Arc<Upstream>, sentinels: &[Host], name: &
     }
 }
 
-fn names_newer(words: &[Word], than: Option<&Opinion>) -> bool {
-    let fresh = words
-        .iter()
-        .filter_map(|word| word.opinion.as_ref())
-        .filter(|opinion| opinion.heard.elapsed() < REMEMBERED_FOR);
-    fresh.map(|opinion| opinion.epoch).max() > than.map(|opinion| opinion.epoch)
+fn fresh(words: &[Word]) -> impl Iterator<Item = &Opinion> {
+    let opinions = words.iter().filter_map(|word| word.opinion.as_ref());
+    opinions.filter(|opinion| opinion.heard.elapsed() < REMEMBERED_FOR)
+}
+
+fn newest(words: &[Word]) -> Option<&Opinion> {
+    fresh(words).min_by_key(|opinion| Reverse(opinion.epoch))
+}
+
+/// A minority that is cut off goes on naming a deposed primary. But sentinels that were set up
+/// anew count their epochs from the start, so a majority is believed.
+fn is_outdated(opinion: &Opinion, adopted: &Opinion, words: &[Word]) -> bool {
+    let backers = fresh(words).filter(|other| other.primary == opinion.primary).count();
+    opinion.epoch < adopted.epoch
+        && opinion.primary != adopted.primary
+        && backers * 2 <= words.len()
 }
 
 /// Where our login may not ask, the sentinels' word has to do.
@@ -141,7 +156,7 @@ async fn listen(
     tell: impl Fn(Word),
 ) -> io::Result<Infallible> {
     let open = async || {
-        let node = Node::followed(sentinel.clone(), None);
+        let node = Node::followed(sentinel.clone());
         let mut connection = Connection::new(
             upstream
                 .dialer

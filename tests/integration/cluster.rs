@@ -103,6 +103,7 @@ fn compare_addresses(kind: &'static str) {
     let maintenance = "CLIENT maint_notifications on";
     assert_eq!(client.call(maintenance), cluster.call(0, maintenance));
 
+    client.call("MONITOR; RESET");
     client.send("CLIENT REPLY SKIP; PING");
     assert_eq!(
         client.call(&format!("GET {SECOND}")),
@@ -187,11 +188,16 @@ fn a_nodes_port_refuses_while_the_node_does_and_opens_again_with_it() {
     let cluster = Cluster::start(any_kind(), 1, &[]);
     let (proxy, mut admin) = (Proxy::start(cluster.url(), &[]), cluster.nodes[0].client());
     let port = ("127.0.0.1", proxy.node_port(&cluster.name(0)));
+    let mut client = proxy.node_client(&cluster.name(0));
+    client.call("CONFIG SET cluster-announce-hostname db.example");
     assert_eq!(admin.call("CONFIG SET bind 127.0.0.25"), "+OK\r\n");
     eventually("refusals", || TcpStream::connect(port).err());
     admin.call("CONFIG SET bind 127.0.0.1");
     eventually("the port", || TcpStream::connect(port).ok());
-    assert_eq!(proxy.node_client(&cluster.name(0)).call("PING"), "+PONG\r\n");
+    assert_eq!(
+        [client.call("PING"), proxy.node_client(&cluster.name(0)).call("PING")],
+        ["+PONG\r\n"; 2]
+    );
 }
 
 #[test]
@@ -257,6 +263,16 @@ fn views_have_the_node_and_slot_and_explain_the_skew() {
         proxy.says("hot").contains("SLOT") && proxy.says("nodes").contains("times the average")
     );
 
+    first.call("SET {b}blob v*3000000");
+    eventually("the key behind the bytes", || {
+        first.call("GET {b}blob");
+        second.call(&each("GET a", 500));
+        let findings = proxy.api("nodes")["findings"].to_string();
+        (findings.contains("of the bytes, 2.0 times the average. Of that: ")
+            && findings.contains("{b}blob"))
+        .then_some(())
+    });
+
     // The other node answers all the while.
     std::thread::scope(|scope| {
         let culprit = scope.spawn(|| second.call("EVAL for\ni=1,5e7\ndo\nend 1 a"));
@@ -266,6 +282,10 @@ fn views_have_the_node_and_slot_and_explain_the_skew() {
     });
     let stall = proxy.await_row("stalls", |stall| stall["command"] == "EVAL");
     assert_eq!((&stall["node"], &stall["evidence"]), (&cluster.name(1).into(), &"slow_log".into()));
+
+    let first_seed = (0..2).min_by_key(|node| cluster.id(*node)).unwrap();
+    cluster.nodes[first_seed].process.signal(rustix::process::Signal::STOP);
+    assert_eq!(proxy.http("/readyz", None).0, 200);
 }
 
 #[test]
@@ -346,6 +366,15 @@ fn an_address_of_the_wrong_shape_says_so() {
                 && proxy.api("overview")["attention"].to_string().contains(&advice)
         );
     }
+    let pinning = Proxy::start(cluster.url(), &["--pinned-ports", "elsewhere:1=2"]);
+    assert!(
+        pinning.says("status").contains("Port 2 is pinned to elsewhere:1, which no node announces")
+    );
+    let sentinel = Server::sentinel(any_kind(), "sentinel monitor main 127.0.0.1 1 9");
+    let proxy = Proxy::start(sentinel.address, &[]);
+    eventually("the warning", || {
+        proxy.process.log().contains("is a sentinel, and holds no data").then_some(())
+    });
     let server = Server::any(&[]);
     let proxy = Proxy::start(format!("redis+cluster://{}", server.address), &[]);
     assert!(proxy.client().call("PING").contains("leave +cluster out of the address"));

@@ -1,7 +1,8 @@
 //! What ships in `monitoring/`, and alerts, against a real Prometheus and Alertmanager.
 
 use crate::support::{
-    Process, Proxy, Server, eventually, free_port, get_program, http_client, rule,
+    Cluster, Process, Proxy, Server, each_kind, eventually, free_port, get_program, http_client,
+    rule,
 };
 use serde_json::Value;
 use std::{fs, path::PathBuf, process::Command};
@@ -56,11 +57,11 @@ fn the_alert_rules_pass_their_tests() {
 #[test]
 fn every_query_of_the_grafana_dashboard_and_every_metric_of_the_rules_has_data() {
     let Some(prometheus) = program("prometheus") else { return };
-    let server = Server::any(&["--maxmemory", "1gb"]);
+    let cluster = Cluster::start(each_kind().next().unwrap(), 1, &["--maxmemory", "1gb"]);
     let config = format!("key_metrics = 2\n[[notify]]\nurl = 'http://127.0.0.1:{}'\n", free_port())
         + "[[group]]\nname = 'carts'\nkeys = 'cart:*'\n"
         + &rule("small", "max_write = '1mb'; mode = 'shadow'");
-    let proxy = Proxy::with_config(server.address, &[], &config);
+    let proxy = Proxy::with_config(cluster.url(), &[], &config);
     let scrape = format!(
         "global: {{ scrape_interval: 1s }}\nscrape_configs: [{{ job_name: respguard, static_configs: [{{ targets: ['{}'] }}] }}]",
         proxy.admin

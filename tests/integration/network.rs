@@ -117,6 +117,9 @@ fn a_trusted_balancer_names_the_caller_and_nobody_else_can() {
     let mut client = distrustful.client();
     client.write(b"PROXY TCP4 192.0.2.7 10.0.0.1 5 6380\r\n");
     assert!(client.reply().starts_with("-ERR unknown command"));
+    eventually("the log", || {
+        distrustful.process.log().contains("does not list its address").then_some(())
+    });
 }
 
 #[test]

@@ -76,9 +76,11 @@ fn a_successor_that_cannot_serve_changes_nothing() {
     let server = Server::any(&[]);
     let old = Proxy::start(server.address, &[]);
     let mut client = old.client();
-    let mut failed = successor(&old, "127.0.0.1:1", &[]);
-    assert_eq!(failed.wait().code(), Some(1));
-    assert!(failed.log().contains("the running proxy stays"), "{}", failed.log());
+    for upstream in ["127.0.0.1:1".into(), format!("redis://nobody:wrong@{}", server.address)] {
+        let mut failed = successor(&old, &upstream, &[]);
+        assert_eq!(failed.wait().code(), Some(1));
+        assert!(failed.log().contains("the running proxy stays"), "{}", failed.log());
+    }
     assert_eq!([client.call("PING"), old.client().call("PING")], ["+PONG\r\n"; 2]);
     old.says("rule add --keys k --deny");
 }
@@ -151,4 +153,21 @@ fn a_subscriber_stays_until_the_other_clients_have_gone() {
     assert!(subscriber.rest().ends_with("last\r\n"));
     assert!(proxy.process.wait().success());
     eventually("the server to be alone", || (server.stat("connected_clients:") == 1).then_some(()));
+}
+
+#[test]
+fn a_job_that_a_slow_reader_has_yet_to_take_keeps_the_proxy_running() {
+    let server = Server::any(&[]);
+    let mut proxy = Proxy::start(server.address, &["--drain-timeout", "5m"]);
+    let [mut slow, mut idle] = [(); 2].map(|()| proxy.client());
+    idle.call("RPUSH jobs j*1000000");
+    slow.send("LPOP jobs");
+    eventually("the pop", || (idle.call("LLEN jobs") == ":0\r\n").then_some(()));
+    proxy.process.signal(Signal::TERM);
+    // The idle client keeps its end open, so this takes as long as any close does.
+    eventually("the idle client to go", || {
+        (proxy.metric("respguard_connections") == 1.0).then_some(())
+    });
+    slow.send("PING");
+    assert!(slow.reply().len() > 1_000_000 && proxy.process.wait().success());
 }

@@ -127,3 +127,47 @@ fn the_sentinel_port_names_the_proxy_in_the_shapes_that_a_real_sentinel_uses() {
         assert!(ours.call("SENTINEL FAILOVER main").starts_with("-ERR"));
     }
 }
+
+#[test]
+fn a_sentinel_that_has_missed_a_failover_cannot_undo_it() {
+    let kind = each_kind().next().unwrap();
+    let [old, new] = [(); 2].map(|()| Server::any(&[]));
+    let [stale, informed] = [(&old, 1), (&new, 2)].map(|(server, epoch)| {
+        let port = server.address.port();
+        Server::sentinel(
+            kind,
+            &format!(
+                "sentinel monitor main 127.0.0.1 {port} 9\nsentinel config-epoch main {epoch}"
+            ),
+        )
+    });
+    let proxy =
+        Proxy::start(format!("redis+sentinel://{},{}/main", stale.address, informed.address), &[]);
+    proxy.node(&new.address.to_string());
+    drop(informed);
+    eventually("the warning", || {
+        proxy.says("status").contains("have missed a failover").then_some(())
+    });
+    proxy.client().call("SET k v");
+    assert_eq!(new.client().call("EXISTS k"), ":1\r\n");
+}
+
+#[test]
+fn a_redirect_from_the_primary_ends_the_client_after_its_replies_and_names_no_server() {
+    for kind in each_kind().filter(|kind| *kind == "valkey") {
+        let server = Server::of_kind(kind, &[]);
+        let sentinel = Server::sentinel(
+            kind,
+            &format!("sentinel monitor main 127.0.0.1 {} 9", server.address.port()),
+        );
+        let proxy = Proxy::start(format!("redis+sentinel://{}/main", sentinel.address), &[]);
+        let mut client = proxy.client();
+        let of_app = "EVAL return{err='REDIRECT\\32to\\32login'} 0";
+        assert_eq!(
+            client.call(&format!("{of_app}; CLIENT CAPA redirect")),
+            "-REDIRECT to login\r\n+OK\r\n"
+        );
+        client.send("INCR n; REPLICAOF 127.0.0.1 1; INCR n");
+        assert!(client.rest().starts_with(":1\r\n+OK\r\n-READONLY "));
+    }
+}

@@ -255,6 +255,14 @@ fn certificates_are_renewed_while_clients_stay_and_a_bad_one_changes_nothing() {
     assert!(!answers(&pki) && proxy.metric("respguard_file_error") == 0.0);
     assert_eq!(early.call("PING"), "+PONG\r\n");
 
+    pki.issue("old", &["localhost"], |params| params.not_after = date_time_ymd(2001, 9, 9));
+    let expired = Proxy::start(server.address, &strs(&pki.words(&SERVING.replace("proxy", "old"))));
+    assert!(expired.says("status").contains("The certificate in tls_cert has expired"));
+    assert_eq!(
+        expired.metric("respguard_certificate_end_time_seconds{setting=\"tls_cert\"}"),
+        999_993_600.0
+    );
+
     fs::copy(next.file("ca.crt"), pki.file("ca.crt")).unwrap();
     eventually("the new issuer", || {
         (tunnel.client().try_call("PING")? == "+PONG\r\n").then_some(())

@@ -14,6 +14,7 @@ import sys
 import tarfile
 import tempfile
 
+import pytest
 import redis
 
 from servers import HERE, cached, program, proxy, server
@@ -41,35 +42,41 @@ OTHER_MARKS = "onlycluster or redismod or ssl or replica or cp_integration"
 
 
 def compare(kind, run, parts):
-    """Runs each part directly and through the proxy, on fresh servers; returns how many passed."""
+    """Runs each part through the proxy, on fresh servers; returns how many tests passed.
+
+    `run` returns the tests that passed, and whether none failed. A part with a failure is run
+    directly too, to see whether the proxy made the difference."""
     flags = os.environ.get("PROXY_FLAGS", "").split()
 
     def run_directly(part):
         with server(kind) as port:
-            return run(part, port)
+            return run(part, port)[0]
 
     def run_each_way(part):
-        direct, faults = run_directly(part), []
-        # A part in which nothing passes has nothing to lose.
-        for mode, excused in MODES.items() if direct else []:
-            for _ in range(ATTEMPTS):
+        expected, faults = None, []
+        for mode, excused in MODES.items():
+            for attempt in range(ATTEMPTS):
                 with server(kind) as upstream, proxy(upstream, mode, *flags) as port:
-                    proxied = run(part, port)
-                differences = (direct - proxied) + (proxied - direct)
+                    proxied, is_clean = run(part, port)
+                if expected is None or attempt > 0:
+                    expected = proxied if is_clean and attempt == 0 else run_directly(part)
+                differences = (expected - proxied) + (proxied - expected)
                 unexcused = [test for test in differences if not test.startswith(excused)]
                 if not unexcused:
                     break
                 print(f"{part} with {mode} differs in {unexcused}")
-                direct = run_directly(part)
             faults += unexcused
             if differences and not unexcused:
                 print(f"{part} with {mode} differs, as is known, in {list(differences)}")
-        return direct.total(), faults
+            # A part in which nothing passes has nothing to lose.
+            if not expected:
+                break
+        return expected.total(), faults
 
     program(kind)
     with concurrent.futures.ThreadPoolExecutor(4) as pool:
         passed, faults = zip(*pool.map(run_each_way, parts), strict=True)
-    print(f"{sum(passed)} pass directly")
+    print(f"{sum(passed)} pass")
     assert not any(faults)
     return sum(passed)
 
@@ -109,8 +116,10 @@ def test_redis_tcl_suite():
             command, cwd=source, env=environment, capture_output=True, check=False
         )
         output = done.stdout.decode(errors="replace")
-        return collections.Counter(re.findall(r"(?m)^\[ok\]: (.*?)(?: \(\d+ ms\))?$", output))
+        passed = re.findall(r"(?m)^\[ok\]: (.*?)(?: \(\d+ ms\))?$", output)
+        return collections.Counter(passed), "All tests passed" in output
 
+    # Each of these counts is that of a direct run.
     assert compare("redis7", run, units) >= 2026
 
 
@@ -140,11 +149,12 @@ def test_redis_py_suite():
             environment = {"PYTHONPATH": HERE, "SERVER_PORT": str(port)}
             environment |= {"OUTCOMES_FILE": outcomes.name, "PYTHONDONTWRITEBYTECODE": ""}
             environment |= {"PYTHONPYCACHEPREFIX": source / "bytecode"}
-            subprocess.run(
+            done = subprocess.run(
                 command, cwd=source, env=os.environ | environment, capture_output=True, check=False
             )
             outcomes = json.load(outcomes).items()
         passed = (test for test, outcome in outcomes if outcome == "passed")
-        return collections.Counter(f"RESP{protocol} {test}" for test in passed)
+        is_clean = done.returncode in (pytest.ExitCode.OK, pytest.ExitCode.NO_TESTS_COLLECTED)
+        return collections.Counter(f"RESP{protocol} {test}" for test in passed), is_clean
 
     assert compare("redis8", run, list(itertools.product(files, [2, 3]))) >= 5803

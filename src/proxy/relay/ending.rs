@@ -15,6 +15,7 @@ impl Relay {
     #[inline]
     pub(super) fn should_end_requests(&self) -> bool {
         match self.worker.phase.get() {
+            _ if self.is_to_leave => true,
             Phase::Serving => self.session.has_ended(),
             Phase::Draining { turn } => {
                 let own_turn = if self.session.is_listening() { TURNS } else { self.turn };

@@ -13,14 +13,14 @@ mod splice;
 pub use splice::Conduit;
 
 use super::{
-    door::{Guest, see_off},
+    door::{self, Guest, await_delivery, see_off},
     drain::{Phase, TURNS},
     pool::{Borrowing, Route},
     worker::Worker,
 };
 use crate::{
     budget::Reservation,
-    net::{MORE, NOW, Stream},
+    net::{MORE, NOW, Stream, is_proxy_header},
     session::Session,
     tls::{self, Peer},
     topology::Node,
@@ -47,7 +47,8 @@ const HEAD: usize = 256;
 /// `port` is that of a Cluster's node, if the client came to one.
 pub async fn serve(worker: &Rc<Worker>, client: Guest, port: Option<u16>, task: &Waker) {
     // Boxed, like the farewell below, so that an idle client does not carry these futures.
-    let (client, last_word) = match Box::pin(worker.monitor.upstream.connect_client(port)).await {
+    let (mut client, last_word) = match Box::pin(worker.monitor.upstream.connect_client(port)).await
+    {
         Ok((node, upstream)) => {
             node.clients.fetch_add(1, Relaxed);
             let relay = Relay::new(worker, client, upstream, node.clone(), task);
@@ -76,6 +77,10 @@ pub async fn serve(worker: &Rc<Worker>, client: Guest, port: Option<u16>, task: 
             (client, if must_look { Vec::new() } else { error })
         }
     };
+    // The end of the process is the limit to this.
+    if worker.phase.get() != Phase::Serving && last_word.is_empty() {
+        Box::pin(await_delivery(&mut client.stream)).await;
+    }
     Box::pin(see_off(client.stream, &last_word)).await;
 }
 
@@ -125,6 +130,8 @@ struct Relay {
     /// When it is to go in a drain, and its place among those that are kept to the end.
     turn: u8,
     kept: Option<Reservation>,
+    /// Its node has said that it is no longer the primary.
+    is_to_leave: bool,
     /// An error to send before the close.
     last_word: Vec<u8>,
 }
@@ -148,6 +155,7 @@ impl Relay {
                 buffered: None,
                 turn: fastrand::u8(..TURNS),
                 kept: None,
+                is_to_leave: false,
                 last_word: Vec::new(),
                 requests: Requests::Flowing,
                 is_client_deaf: false,
@@ -291,6 +299,10 @@ impl Relay {
 
     #[inline(always)]
     fn take_requests(&mut self, input: &[u8]) {
+        if !self.session.was_answered() && is_proxy_header(input) {
+            // The server will make no sense of it, and nothing else would say why.
+            door::note_bad_handshake(&self.worker, self.client.address, door::UNLISTED_BALANCER);
+        }
         let Self { worker, session, upstream, borrowing, presence, habit, .. } = self;
         let output = worker.with_context(|cx| {
             if let Some(borrowing) = borrowing {
@@ -349,10 +361,8 @@ impl Relay {
 
     fn pump_replies(&mut self, task: &mut Context, buffer: &mut [u8]) -> Poll<Pause> {
         loop {
-            if self.session.has_addresses()
-                && let Some(ending) = ready!(self.poll_addresses(task))
-            {
-                return Poll::Ready(ending);
+            if self.session.has_addresses() {
+                ready!(self.poll_addresses(task));
             }
             if self.is_client_deaf {
                 self.session.client_outbox().clear();

@@ -1,8 +1,9 @@
 //! Rewrites the addresses in the replies that wait for a client. If one names a node that is not
 //! known, they wait until the node that sent it has been asked, and the newcomer has its port.
 
-use super::{Pause, Relay};
+use super::Relay;
 use crate::{
+    config::Host,
     resp::encode_error,
     topology::{Addressed, Facade},
 };
@@ -14,18 +15,32 @@ use std::{
 const UNKNOWN_NODE: &str =
     "TRYAGAIN respguard has no port yet for a node that this reply names; see `respguard status`";
 
+/// What Valkey tells a client that has not asked for redirects.
+const NOT_PRIMARY: &str = "READONLY You can't write against a read only replica.";
+
 impl Relay {
-    /// Returns why the client has to go, if it does.
+    /// Sentinel's primary has become a replica if it redirects. The client finds the new one by reconnecting.
+    fn leave_deposed_primary(&mut self) {
+        let (takes_redirects, mut is_deposed) = (self.session.takes_redirects(), false);
+        self.session.readdress(|_, reply| {
+            let target = reply
+                .strip_prefix(b"-REDIRECT ")
+                .and_then(|rest| str::from_utf8(rest).ok()?.trim_end().rsplit_once(':'));
+            let is_redirect = takes_redirects
+                && target.is_some_and(|(name, port)| Host::announced(name, port).is_some());
+            is_deposed |= is_redirect;
+            Some(if is_redirect { encode_error(NOT_PRIMARY) } else { reply.into() })
+        });
+        self.is_to_leave |= is_deposed;
+    }
+
     #[cold]
-    pub(super) fn poll_addresses(&mut self, task: &mut Context) -> Poll<Option<Pause>> {
-        let upstream = &self.worker.monitor.upstream;
-        if !upstream.address().is_cluster() {
-            // Sentinel's primary has become a replica. The client will find the new one by reconnecting.
-            let is_primary = self
-                .session
-                .readdress(|_, reply| (!reply.starts_with(b"-REDIRECT ")).then(|| reply.into()));
-            return Poll::Ready((!is_primary).then_some(Pause::NodeRetired));
+    pub(super) fn poll_addresses(&mut self, task: &mut Context) -> Poll<()> {
+        if !self.worker.monitor.upstream.address().is_cluster() {
+            self.leave_deposed_primary();
+            return Poll::Ready(());
         }
+        let upstream = &self.worker.monitor.upstream;
         let (node, host) = (self.session.node().clone(), self.client.way_back(&self.worker));
         loop {
             let mut was_answered = None;
@@ -45,7 +60,7 @@ impl Relay {
                 })
             };
             if self.session.readdress(rewrite) {
-                return Poll::Ready(None);
+                return Poll::Ready(());
             }
             self.survey = Some(upstream.survey_now(node.clone()));
         }

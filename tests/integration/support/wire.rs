@@ -96,6 +96,7 @@ impl Wire {
             topology: Default::default(),
             stale_files: Vec::new(),
             buffered: 0,
+            expiries: Default::default(),
             settings: &settings,
             instance: "pod-1",
             host_name: "pod-1",
