@@ -41,7 +41,7 @@ fn run(title: &str, targets: &[Target], server: &Server, args: &Args) {
     }
 }
 
-/// TLS 1.3 with AES-256-GCM and a P-256 certificate. Clients resume no session.
+/// TLS 1.3 with AES-256-GCM, X25519 and a P-256 certificate. Clients resume no session.
 pub fn tls(args: &Args) {
     let pki = Pki::new();
     let (server, secure) = pki.server(each_kind().next().unwrap(), "--tls-auth-clients no");

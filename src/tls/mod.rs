@@ -14,7 +14,7 @@ use jiff::Timestamp;
 use rustls::{
     CertificateError, ClientConfig, Error, RootCertStore, ServerConfig,
     client::{WebPkiServerVerifier, danger::ServerCertVerifier},
-    crypto::CryptoProvider,
+    crypto::{CryptoProvider, ring::kx_group},
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime, pem::PemObject},
     server::WebPkiClientVerifier,
     sign::{CertifiedKey, SingleCertAndKey},
@@ -39,7 +39,9 @@ pub fn install() {
     reason = "it lacks post-quantum key exchange, but the other takes minutes to build"
 )]
 fn provider() -> CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    // Its own first choice is P-384, with which a handshake takes five times the CPU.
+    let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1, kx_group::SECP384R1];
+    CryptoProvider { kx_groups, ..rustls::crypto::ring::default_provider() }
 }
 
 /// A file's text. Some editors put a mark before the first line, which would hide that line.

@@ -42,6 +42,11 @@ const STUCK_AFTER: Micros = 20_000;
 const MAX_TURNS: usize = 8192;
 const MAX_UNSENT: usize = 1 << 20;
 
+/// The server reads one TLS record at a time, so small batches do not merge in its socket as plain
+/// ones do, and would stay small. With this many unanswered, the next waits until it fills a record.
+const TLS_BATCHES_IN_FLIGHT: usize = 3;
+const TLS_RECORD: usize = 16 << 10;
+
 /// How long after the last WAIT a new link may take a frozen one's place.
 const FROZEN_FOR: Micros = 10_000_000;
 
@@ -152,7 +157,15 @@ impl Link {
         self.progressed.set(worker.monitor.clock.now());
         self.state.set(State::Open);
         let (address, framer) = (stream.local_address(), ReplyFramer::default());
-        let mut pump = Pump { link: &self, worker, stream, address, framer, is_gathering: false };
+        let mut pump = Pump {
+            link: &self,
+            worker,
+            stream,
+            address,
+            framer,
+            is_gathering: false,
+            batches: VecDeque::new(),
+        };
         let mut ticks = interval(TICK);
         ticks.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
@@ -209,6 +222,8 @@ struct Pump<'a> {
     address: Option<SocketAddr>,
     framer: ReplyFramer,
     is_gathering: bool,
+    /// Under TLS, how many turns of each batch that was sent are unanswered.
+    batches: VecDeque<usize>,
 }
 
 impl Drop for Pump<'_> {
@@ -223,22 +238,31 @@ impl Pump<'_> {
     fn poll(&mut self, task: &mut Context) -> Poll<Option<()>> {
         // One more look at the clients makes a busy worker's batches three times as long, and
         // costs an idle one a microsecond.
-        self.is_gathering = !self.is_gathering && !self.link.outbox.borrow().is_empty();
+        let is_holding = self.is_holding();
+        self.is_gathering =
+            !self.is_gathering && !is_holding && !self.link.outbox.borrow().is_empty();
         if self.is_gathering {
             return Poll::Ready(Some(()));
         }
-        self.send_requests(task);
+        if !is_holding {
+            self.send_requests(task);
+        }
         let buffer = &mut **self.worker.buffer.borrow_mut();
         while !self.is_paused() {
             let Ok(len @ 1..) = ready!(self.stream.poll_read(buffer, task)) else {
                 return Poll::Ready(None);
             };
             let outcome = self.deal_out(&buffer[..len]);
-            if outcome.is_none() || len == buffer.len() {
+            if outcome.is_none() || len == buffer.len() || (is_holding && !self.is_holding()) {
                 return Poll::Ready(outcome);
             }
         }
         Poll::Pending
+    }
+
+    #[inline]
+    fn is_holding(&self) -> bool {
+        self.batches.len() >= TLS_BATCHES_IN_FLIGHT && self.link.outbox.borrow().len() < TLS_RECORD
     }
 
     /// An error is left for the next read to find, after the replies that came before it.
@@ -249,6 +273,11 @@ impl Pump<'_> {
         {
             outbox.advance(sent);
             self.worker.tally.borrow_mut().traffic.savings.pooled_batches += 1;
+        }
+        // Only a batch that has wholly left can be waited for.
+        if self.stream.plain().is_none() && outbox.is_empty() {
+            let turns = self.link.turns.borrow().len() - self.batches.iter().sum::<usize>();
+            self.batches.extend((turns > 0).then_some(turns));
         }
     }
 
@@ -274,7 +303,12 @@ impl Pump<'_> {
             if let Some(borrower) = turn.borrower.upgrade() {
                 borrower.take_replies(&input[start..at], answered, self.address);
             }
-            turns.pop_front_if(|turn| turn.replies == 0);
+            if turns.pop_front_if(|turn| turn.replies == 0).is_some()
+                && let Some(left) = self.batches.front_mut()
+            {
+                *left -= 1;
+                self.batches.pop_front_if(|left| *left == 0);
+            }
         }
         Some(())
     }

@@ -1,7 +1,10 @@
 //! A throwaway certificate authority.
 
 use super::{Server, free_port};
-use rcgen::{BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair};
+use rcgen::{
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, IsCa, KeyPair,
+    PKCS_ECDSA_P256_SHA256,
+};
 use std::{fs, net::SocketAddr};
 use tempfile::TempDir;
 
@@ -17,7 +20,7 @@ impl Pki {
         let mut params = CertificateParams::default();
         params.distinguished_name.push(DnType::CommonName, format!("issuer {}", fastrand::u64(..)));
         params.is_ca = IsCa::Ca(BasicConstraints::Unconstrained);
-        let issuer = CertifiedIssuer::self_signed(params, KeyPair::generate().unwrap()).unwrap();
+        let issuer = CertifiedIssuer::self_signed(params, new_key()).unwrap();
         let pki = Self { folder: tempfile::tempdir().unwrap(), issuer };
         fs::write(pki.file("ca.crt"), pki.issuer.pem()).unwrap();
         for name in ["server", "proxy"] {
@@ -32,7 +35,7 @@ impl Pki {
             CertificateParams::new(Vec::from_iter(hosts.iter().map(ToString::to_string))).unwrap();
         params.distinguished_name.push(DnType::CommonName, name);
         change(&mut params);
-        let key = KeyPair::generate().unwrap();
+        let key = new_key();
         fs::write(
             self.file(&format!("{name}.crt")),
             params.signed_by(&key, &self.issuer).unwrap().pem(),
@@ -63,4 +66,8 @@ impl Pki {
 
 pub fn strs(words: &[String]) -> Vec<&str> {
     words.iter().map(String::as_str).collect()
+}
+
+fn new_key() -> KeyPair {
+    KeyPair::generate_for(&PKCS_ECDSA_P256_SHA256).unwrap()
 }
