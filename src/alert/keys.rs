@@ -81,8 +81,10 @@ fn gather<T>(
             0 => String::new(),
             _ => format!(" So too for {} of its pattern.", text::plural(others, "more key")),
         };
+        let place = (facts.settings.upstream.is_cluster())
+            .then(|| format!(" It is on node {}.", facts.node_of(&key.name)));
         let concern = Concern {
-            summary: concern.summary + &others,
+            summary: concern.summary + &place.unwrap_or_default() + &others,
             key: Some(facts.key_name(&key.name)),
             db: Some(key.db),
             group,

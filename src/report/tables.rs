@@ -220,7 +220,10 @@ pub fn hot_and_big(keys: &[BigKey]) -> Table {
         column("BYTES", Style::Number, 0),
         column("BY", Style::Text, 0),
     ];
-    Table { columns, rows: keys.iter().map(row).collect() }
+    Table { columns, rows: keys.iter().map(row).collect() }.with_places(
+        keys.iter().any(|key| key.slot.is_some()),
+        keys.iter().map(|key| (Some(&key.node), key.slot)),
+    )
 }
 
 /// `title` heads the column of names.
@@ -361,7 +364,10 @@ pub fn big_replies(report: &BigReport) -> Table {
         column("LAST", Style::Number, 2),
         column("BY", Style::Text, 0),
     ];
-    Table { columns, rows: rows.collect() }
+    Table { columns, rows: rows.collect() }.with_places(
+        report.replies.iter().any(|reply| reply.slot.is_some()),
+        report.replies.iter().map(|reply| (reply.node.as_ref(), reply.slot)),
+    )
 }
 
 pub fn rules(rules: &[Rule], is_paused: bool, now: Timestamp) -> Table {

@@ -238,7 +238,8 @@ pub fn big_key(key: &BigKey) -> String {
     let (level, key_type) = (word(key.level), word(key.key_type));
     let no_ttl = (key.has_ttl == Some(false)).then(|| "has no TTL".into());
     let owner = key.group.as_ref().map(|owner| format!("group {}", group(owner)));
-    let notes: String = [growth(key), no_ttl, owner]
+    let place = key.slot.map(|slot| format!("node {}, slot {slot}", key.node));
+    let notes: String = [place, growth(key), no_ttl, owner]
         .into_iter()
         .flatten()
         .map(|note| format!("; {note}"))

@@ -5,6 +5,7 @@ use crate::support::{
     rule, strs,
 };
 use respguard::resp::Value;
+use std::io::{Read, Write};
 use std::net::{TcpListener, TcpStream};
 
 // With two primaries, the first has the slots of these keys and the second those.
@@ -163,12 +164,15 @@ fn nodes_join_take_slots_fail_over_and_leave_while_it_runs() {
     let (old_name, old_id, old_port) =
         (cluster.name(newcomer), cluster.id(newcomer), proxy.node_port(&cluster.name(newcomer)));
     drop(cluster.nodes.remove(newcomer));
-    // An error would not make a client look for another node.
-    let mut stranded = Client::connect(([127, 0, 0, 1], old_port).into());
-    stranded.send("PING");
-    assert_eq!(stranded.rest(), "");
-    // And some take any connection that is accepted for a sign of life.
-    eventually("refusals", || TcpStream::connect(("127.0.0.1", old_port)).err());
+    // Some clients take any connection that is accepted for a sign of life.
+    eventually("refusals", || {
+        let Ok(mut stranded) = TcpStream::connect(("127.0.0.1", old_port)) else { return Some(()) };
+        let mut reply = String::new();
+        // Either may meet a reset.
+        let _ = stranded.write_all(b"PING\r\n").and_then(|()| stranded.read_to_string(&mut reply));
+        assert_eq!(reply, "", "an error would not make a client look for another node");
+        None
+    });
     proxy.await_row("alerts", |alert| {
         alert["kind"] == "upstream_down" && alert["subject"] == old_name
     });
@@ -186,8 +190,10 @@ fn nodes_join_take_slots_fail_over_and_leave_while_it_runs() {
 #[test]
 fn a_nodes_port_refuses_while_the_node_does_and_opens_again_with_it() {
     let cluster = Cluster::start(any_kind(), 1, &[]);
-    let (proxy, mut admin) = (Proxy::start(cluster.url(), &[]), cluster.nodes[0].client());
-    let port = ("127.0.0.1", proxy.node_port(&cluster.name(0)));
+    // The kernel could hand one of its own choosing to another test while it is closed.
+    let port = ("127.0.0.1", free_port());
+    let proxy = Proxy::start(cluster.url(), &["--node-ports", &format!("{0}-{0}", port.1)]);
+    let mut admin = cluster.nodes[0].client();
     let mut client = proxy.node_client(&cluster.name(0));
     client.call("CONFIG SET cluster-announce-hostname db.example");
     assert_eq!(admin.call("CONFIG SET bind 127.0.0.25"), "+OK\r\n");
@@ -203,8 +209,8 @@ fn a_nodes_port_refuses_while_the_node_does_and_opens_again_with_it() {
 #[test]
 fn views_have_the_node_and_slot_and_explain_the_skew() {
     let cluster = Cluster::start(any_kind(), 2, &[]);
-    let config =
-        format!("redact = ['secret*']\n{}", rule("small", "max_write = '1kb'; keys = 'b'"));
+    let small = rule("small", "max_write = '1kb'; keys = 'b'");
+    let config = format!("redact = ['secret*']\n[alerts]\nkey_rate = 100\n{small}");
     let proxy = Proxy::with_config(cluster.url(), &["--unlink"], &config);
     let [mut first, mut second] = [0, 1].map(|node| proxy.node_client(&cluster.name(node)));
     assert!(first.call("SET b v*2000").starts_with("-GUARD"));
@@ -271,6 +277,11 @@ fn views_have_the_node_and_slot_and_explain_the_skew() {
         (findings.contains("of the bytes, 2.0 times the average. Of that: ")
             && findings.contains("{b}blob"))
         .then_some(())
+    });
+    eventually("an alert that names the node", || {
+        second.call(&each("GET a", 500));
+        let place = format!("It is on node {}.", cluster.name(1));
+        proxy.api("alerts").to_string().contains(&place).then_some(())
     });
 
     // The other node answers all the while.
