@@ -147,7 +147,10 @@ pub fn serving(cert: &Path, key: &Path, client_ca: Option<&Path>) -> anyhow::Res
             .build()?,
             None => WebPkiClientVerifier::no_client_auth(),
         };
-        Ok(ServerConfig::builder_with_provider(provider().into())
+        // A server takes P-384 from any client that offers it, whatever our order, and with a
+        // further round trip. Clients must know P-256, by RFC 8446.
+        let kx_groups = vec![kx_group::X25519, kx_group::SECP256R1];
+        Ok(ServerConfig::builder_with_provider(CryptoProvider { kx_groups, ..provider() }.into())
             .with_safe_default_protocol_versions()?
             .with_client_cert_verifier(verifier)
             .with_cert_resolver(identity(&cert, &key)?))

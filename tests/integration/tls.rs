@@ -2,6 +2,8 @@
 
 use crate::support::{Pki, Proxy, Server, binary, command, each_kind, eventually, rule, strs};
 use rcgen::{BasicConstraints, CertificateParams, ExtendedKeyUsagePurpose, IsCa, date_time_ymd};
+use respguard::config::Dialing;
+use rustls::{ClientConnection, HandshakeKind, NamedGroup};
 use std::{fs, net::SocketAddr, process::Command};
 
 const SERVING: &str = "--tls-cert @proxy.crt --tls-key @proxy.key";
@@ -76,6 +78,18 @@ fn everything_crosses_tls_on_both_sides_unchanged() {
         assert_eq!(inner.api("key?key=big")["exists"], true);
         assert_eq!(inner.big_key("big", 0).unwrap()["node"], secure.to_string());
     }
+}
+
+#[test]
+fn the_key_exchange_is_the_cheap_one_and_takes_one_round_trip() {
+    let (pki, server) = (Pki::new(), Server::any(&[]));
+    let proxy = Proxy::start(server.address, &strs(&pki.words(SERVING)));
+    let dialing = Dialing { upstream_ca: Some(pki.file("ca.crt").into()), ..Dialing::default() };
+    let config = respguard::tls::calling(&dialing, Vec::new()).unwrap().current();
+    let mut client = ClientConnection::new(config, proxy.address.ip().into()).unwrap();
+    client.complete_io(&mut proxy.client().stream).unwrap();
+    assert_eq!(client.negotiated_key_exchange_group().unwrap().name(), NamedGroup::X25519);
+    assert_eq!(client.handshake_kind(), Some(HandshakeKind::Full));
 }
 
 #[test]
