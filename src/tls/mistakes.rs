@@ -40,7 +40,7 @@ pub fn explain(error: &io::Error, peer: Peer) -> Option<String> {
             "it does not speak TLS on this port; start the address with redis, not rediss".into()
         }
         (Error::PeerIncompatible(_) | Error::AlertReceived(Alert::ProtocolVersion), _) => {
-            "it has no TLS version or cipher in common with respguard, which needs TLS 1.2 with ECDHE, or 1.3".into()
+            "it has no TLS version, cipher or curve in common with respguard; allow TLS 1.3, or 1.2 with ECDHE, and X25519 or P-256".into()
         }
         (other, _) => format!("TLS failed: {other}"),
     })
