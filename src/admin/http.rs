@@ -77,12 +77,12 @@ async fn converse(
     http.timer(TokioTimer::new()).header_read_timeout(IDLE).max_buf_size(MAX_HEADER_BYTES);
     let mut connection = pin!(http.serve_connection(TokioIo::new(stream), answer));
     let outcome = tokio::select! {
-    outcome = &mut connection => outcome,
-    // One that has just come gets to send its request.
-    () = async { succession(life).await; sleep(FIRST_REQUEST).await } => {
-    connection.as_mut().graceful_shutdown();
-    connection.await
-    }
+        outcome = &mut connection => outcome,
+        // One that has just come gets to send its request.
+        () = async { succession(life).await; sleep(FIRST_REQUEST).await } => {
+            connection.as_mut().graceful_shutdown();
+            connection.await
+        }
     };
     outcome.map_err(io::Error::other)
 }

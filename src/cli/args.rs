@@ -252,13 +252,10 @@ impl Target {
     }
 }
 
-pub fn with_help((complaint, help): (String, &str)) -> String {
-    format!("{complaint}\n  help: {help}")
-}
-
 pub fn admin_address(text: &str) -> Result<AdminAddress, String> {
-    text.parse()
-        .map_err(|error: NotASocketAddress| with_help((error.to_string(), NotASocketAddress::HELP)))
+    text.parse().map_err(|error: NotASocketAddress| {
+        config::with_help((error.to_string(), NotASocketAddress::HELP))
+    })
 }
 
 pub fn one_to(most: usize) -> RangedU64ValueParser<usize> {

@@ -85,7 +85,7 @@ fn lines(diagnosis: &Diagnosis) -> Vec<String> {
     );
     lines.extend([
         format!("To name the command behind every stall, add {}. That log holds the start of values; respguard keeps none.", diagnosis.slow_log_acl),
-format!("Then set RESPGUARD_UPSTREAM={}", diagnosis.login_url),
+        format!("Then set RESPGUARD_UPSTREAM={}", diagnosis.login_url),
         format!(
             "This audit also needs {}, which can read passwords, so run it as an admin.",
             diagnosis.doctor_acl

@@ -2,11 +2,11 @@
 
 use super::{
     WrongCall,
-    args::{admin_address, one_to, with_help},
+    args::{admin_address, one_to},
 };
 use crate::config::{
     self, BadAddress, Dialing, ListenAddress, Listening, NotASocketAddress, Options, Size,
-    UpstreamAddress,
+    UpstreamAddress, flag, with_help,
 };
 use clap::{
     Args,
@@ -50,7 +50,7 @@ pub struct ProxyArgs {
 
     /// Where people reach the page, for the links in alerts [default: the admin address].
     #[arg(long, value_name = "URL", env = "RESPGUARD_PUBLIC_URL")]
-    #[arg(value_parser = |text: &str| config::parse_public_url(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_public_url))]
     public_url: Option<url::Url>,
 
     /// A TOML file with settings and rules.
@@ -70,7 +70,7 @@ pub struct ProxyArgs {
 
     /// The most memory that the replies kept by cache rules may take [default: 64mb].
     #[arg(long, value_name = "SIZE", env = "RESPGUARD_CACHE_SIZE")]
-    #[arg(value_parser = |text: &str| config::parse_cache_size(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_cache_size))]
     cache_size: Option<Size>,
 
     /// How many keys the prober may ask about in a second; 0 turns it off [default: 100].
@@ -82,7 +82,7 @@ pub struct ProxyArgs {
 
     /// How long Redis must keep everyone waiting for it to count as a stall [default: 20ms].
     #[arg(long, value_name = "TIME", env = "RESPGUARD_STALL_THRESHOLD")]
-    #[arg(value_parser = |text: &str| config::parse_stall_threshold(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_stall_threshold))]
     stall_threshold: Option<Duration>,
 
     /// Keep 15 days of history in the data folder [default: true].
@@ -92,7 +92,7 @@ pub struct ProxyArgs {
 
     /// The most disk that the history may take; past it, the oldest goes [default: 500m].
     #[arg(long, value_name = "SIZE", env = "RESPGUARD_HISTORY_SIZE")]
-    #[arg(value_parser = |text: &str| config::parse_history_size(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_history_size))]
     history_size: Option<Size>,
 
     /// Give this many of the hottest keys, and of the biggest, series of their own [default: 0].
@@ -126,7 +126,7 @@ pub struct ProxyArgs {
 
     /// How long busy clients get to finish after SIGTERM [default: 8s].
     #[arg(long, value_name = "TIME", env = "RESPGUARD_DRAIN_TIMEOUT")]
-    #[arg(value_parser = |text: &str| config::parse_duration(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_duration))]
     drain_timeout: Option<Duration>,
 
     #[command(flatten)]
@@ -155,7 +155,7 @@ pub struct Guards {
     /// The client gets a GUARD error and the old value stays: `--max-write 50kb`. As in redis.conf,
     /// 1k is 1000 bytes and 1kb is 1024.
     #[arg(long, value_name = "SIZE", env = "RESPGUARD_MAX_WRITE")]
-    #[arg(value_parser = |text: &str| config::parse_limit(text).map_err(with_help))]
+    #[arg(value_parser = flag(config::parse_limit))]
     pub max_write: Option<Size>,
 }
 

@@ -22,7 +22,7 @@ pub use alerts::Alerts;
 pub use client::{ClientPattern, Naming};
 pub use file::{ConfigError, load, parse, read};
 pub use group::{Bound, Group, Levels};
-pub use network::{Dialing, Listening};
+pub use network::{Dialing, Listening, flag, with_help};
 pub use notify::{Format, Severity, Target, parse_web_url};
 pub use rule::{MAX_RULES, Mode, Rule, RuleEffect, RuleId, WrittenRule};
 pub use secret::{read_secret, secret_variable};

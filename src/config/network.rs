@@ -22,8 +22,15 @@ const DEFAULT_KEEPALIVE: Duration = Duration::from_secs(60);
 /// A complaint and its fix.
 type Complaint = (String, &'static str);
 
-fn flag<T>(parse: fn(&str) -> Result<T, Complaint>) -> impl Fn(&str) -> Result<T, String> + Clone {
-    move |text| parse(text).map_err(|(complaint, help)| format!("{complaint}\n  help: {help}"))
+pub fn with_help((complaint, help): Complaint) -> String {
+    format!("{complaint}\n  help: {help}")
+}
+
+/// Makes a flag's parser of a setting's.
+pub fn flag<T>(
+    parse: fn(&str) -> Result<T, Complaint>,
+) -> impl Fn(&str) -> Result<T, String> + Clone {
+    move |text| parse(text).map_err(with_help)
 }
 
 #[derive(Args, Clone, Debug, Default, PartialEq, Eq)]

@@ -216,7 +216,7 @@ impl Prober {
         batch: Vec<Urgent>,
     ) -> Result<(), Trouble> {
         let topology = upstream.topology();
-        links.open.retain(|id, _| topology.nodes().any(|node| node.id == *id));
+        links.open.retain(|id, _| topology.has(*id));
         if batch.is_empty() {
             let unreachable = |error: ConnectError| Trouble::Unreachable(error.to_string());
             let (_, stream) = upstream.connect_to_any().await.map_err(unreachable)?;

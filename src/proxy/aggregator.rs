@@ -35,7 +35,7 @@ pub async fn run(monitor: &Monitor, crew: &Crew) {
         let rules: HashSet<_> = regime.policy.rules().iter().map(|rule| rule.id).collect();
         snapshot.rules.retain(|id, _| rules.contains(id));
         let topology = monitor.upstream.topology();
-        snapshot.traffic.nodes.retain(|id, _| topology.nodes().any(|node| node.id == *id));
+        snapshot.traffic.nodes.retain(|id, _| topology.has(*id));
         let groups = &regime.settings.groups;
         snapshot
             .groups

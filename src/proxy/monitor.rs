@@ -199,10 +199,10 @@ impl Monitor {
         let ping = async |place: usize| self.ask(seeds.get(place).copied(), "PING", false).await;
         let mut failure = String::new();
         tokio::select! {
-        Ok(_) = async { ping(0).await.map_err(|cause| failure = cause) } => Ok(()),
-        Ok(_) = ping(1), if seeds.len() > 1 => Ok(()),
-        Ok(_) = ping(2), if seeds.len() > 2 => Ok(()),
-        else => Err(failure),
+            Ok(_) = async { ping(0).await.map_err(|cause| failure = cause) } => Ok(()),
+            Ok(_) = ping(1), if seeds.len() > 1 => Ok(()),
+            Ok(_) = ping(2), if seeds.len() > 2 => Ok(()),
+            else => Err(failure),
         }
     }
 

@@ -4,7 +4,7 @@
 use super::Monitor;
 use crate::{
     command::NodeId,
-    detect::{Clues, Connections, Deed, KeyEntry, Micros, SECOND, Tally},
+    detect::{Connections, Deed, KeyEntry, Micros, SECOND, Tally},
     probe::Vitals,
     report::{Facts, Outlook, ServerOutlook, Stall},
     stall::Detective,
@@ -82,10 +82,10 @@ impl Rounds {
         outlook: &mut Outlook,
     ) -> Vec<Stall> {
         let topology = &facts.topology;
-        let is_member = |id: &NodeId| topology.nodes().any(|node| node.id == *id);
-        self.detectives.retain(|id, _| is_member(id));
-        checkups
-            .with(|all| all.retain(|id, vitals| is_member(id) || Arc::strong_count(vitals) > 1));
+        self.detectives.retain(|id, _| topology.has(*id));
+        checkups.with(|all| {
+            all.retain(|id, vitals| topology.has(*id) || Arc::strong_count(vitals) > 1)
+        });
         let settings = &facts.regime.settings;
         let (threshold, can_ask) =
             (settings.stall_threshold.as_micros() as Micros, settings.probe_rate > 0);
@@ -103,9 +103,9 @@ impl Rounds {
                 vitals.hurry(false);
             }
 
-            let has_key = |name: &[u8]| {
-                topology.owner(name).is_none_or(|owner| owner.node == topology.head_of(member).node)
-            };
+            let head = &topology.head_of(member).node;
+            let has_key =
+                |name: &[u8]| topology.owner(name).is_none_or(|owner| owner.node == *head);
             let is_here = |deed: &Deed| deed.key.as_ref().is_none_or(|key| has_key(&key.name));
             let own_clues = clues.iter_mut().map(|clues| clues.take_of(node.id, is_here));
             let detective = self
@@ -129,8 +129,7 @@ impl Rounds {
             }
             outlook.servers.push(ServerOutlook { member: member.clone(), checkup, memory });
         }
-        self.opaque_connections +=
-            clues.iter().map(|clues: &Clues| clues.opaque_change).sum::<i64>();
+        self.opaque_connections += clues.iter().map(|clues| clues.opaque_change).sum::<i64>();
         note_total_memory(outlook);
         stalls
     }

@@ -55,7 +55,7 @@ fn describe(fault: &Fault, issuers: &str) -> String {
         ),
         Fault::ExpiredContext { not_after, .. } => format!("expired at {}; renew it", date(not_after)),
         Fault::Expired => "has expired; renew it".into(),
-Fault::NotValidYetContext { not_before, .. } => {
+        Fault::NotValidYetContext { not_before, .. } => {
             format!("is not valid until {}; check this host's clock", date(not_before))
         }
         Fault::NotValidForNameContext { expected, presented } if presented.is_empty() => format!(

@@ -112,10 +112,6 @@ impl Member {
     pub fn is_failing(&self) -> bool {
         self.listing.as_ref().is_some_and(|listing| listing.is_failing || listing.is_unreachable)
     }
-
-    pub fn is_listed_as(&self, id: &[u8]) -> bool {
-        self.listing.as_ref().is_some_and(|listing| listing.id.as_bytes() == id)
-    }
 }
 
 #[derive(Clone, Default, PartialEq)]
@@ -147,6 +143,10 @@ impl Topology {
 
     pub fn nodes(&self) -> impl Iterator<Item = &Arc<Node>> {
         self.members.iter().map(|member| &member.node)
+    }
+
+    pub fn has(&self, id: NodeId) -> bool {
+        self.nodes().any(|node| node.id == id)
     }
 
     pub fn slot_owner(&self, slot: u16) -> Option<&Member> {

@@ -109,9 +109,7 @@ async fn test_outages(upstream: Arc<Upstream>, node: Arc<Node>) {
             sleep(DIAL_EVERY).await;
         }
         let topology = upstream.topology();
-        upstream.outages.send_modify(|all| {
-            all.retain(|id, _| *id != node.id && topology.nodes().any(|other| other.id == *id))
-        });
+        upstream.outages.send_modify(|all| all.retain(|id, _| *id != node.id && topology.has(*id)));
     }
 }
 

@@ -157,7 +157,7 @@ impl Upstream {
 
     /// A connection for our own queries, which keeps any login that our certificate gives.
     pub async fn connect(&self, node: &Node) -> Result<Stream, ConnectError> {
-        in_time(self.dialer.dial(node, self.address.is_tls)).await
+        in_time(self.open(node, false)).await
     }
 
     /// A connection for apps' requests.

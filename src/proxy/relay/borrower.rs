@@ -8,8 +8,9 @@ use std::{cell::RefCell, net::SocketAddr};
 impl Relay {
     /// Closes the client once it has the replies so far, and runs nothing more of its.
     fn cut_off(&mut self, counter: fn(&mut Connections) -> &mut u64) {
-        let is_new = self.borrowing.as_ref().is_some_and(|borrowing| !borrowing.is_cut_off());
-        *counter(&mut self.worker.tally.borrow_mut().traffic.connections) += u64::from(is_new);
+        if self.borrowing.as_ref().is_some_and(|borrowing| !borrowing.is_cut_off()) {
+            self.worker.count(counter);
+        }
         self.requests = Requests::Refused(0);
         self.borrowing.iter_mut().for_each(|borrowing| borrowing.cut_off());
     }
